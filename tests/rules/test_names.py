@@ -59,8 +59,17 @@ def test_every_name_that_we_suggest_or_show_can_be_asked_for(catalogue):
 @pytest.mark.parametrize(
     "name",
     [
-        *("a1000", "a10000", "rtx_a1000", "t400", "t1000", "p400", "p4000", "p1000", "l400", "h20", "a800", "k20"),
-        *("rtx_3080_ti", "rtx_4080_super", "rtx_4090_laptop", "gtx_1080", "rtx_2080", "rtx_4090_d", "titan", "6000"),
+        *("a1000", "a10000", "rtx_a1000", "t400", "t600", "p400", "p4000", "p1000", "l400", "h2", "a80", "k20"),
+        *(
+            "rtx_3080_ti",
+            "rtx_4080_super",
+            "rtx_4090_laptop",
+            "gtx_1080",
+            "rtx_2080_super",
+            "rtx_4090_d",
+            "titan",
+            "6000",
+        ),
         *(
             "a100_40gb_80gb",
             "no_a100",
@@ -102,6 +111,9 @@ def test_a_device_is_known_by_its_name_and_size(catalogue, name, reported_mb, sh
     ("kind", "features", "partitions", "shown", "memory_gb"),
     [
         ("", "ib,a100,80gb", "gpu", "a100-80gb", 80),
+        ("a100", "hbm80g", "", "a100-80gb", 80),
+        ("a100", "gpu80", "", "a100-80gb", 80),
+        ("a100", "gpu16,hbm2", "", "a100", 40),
         ("", "a100,256gb", "gpu", "a100", 40),
         ("v100", "GPU_MEM:32GB,GPU_SKU:V100_SXM2", "", "v100-sxm2-32gb", 32),
         ("rtx6000", "turing", "", "quadro-rtx-6000", 24),

@@ -13,7 +13,7 @@ from accelctl.settings.config import Settings
 _TABLE = os.path.join(os.path.dirname(__file__), "gpu_models.csv")
 _FIGURES = ("memory_gb", "fp64_tflops", "fp32_tflops", "fp16_tflops")
 #: Sites shorten these, as in `a100-sxm`.
-_SHORT_FORMS = {"pcie": "pci", "sxm2": "sxm", "sxm4": "sxm", "sxm6": "sxm", "ada": "lovelace"}
+_SHORT_FORMS = {"pcie": "pci", "sxm2": "sxm", "sxm3": "sxm", "sxm4": "sxm", "sxm6": "sxm", "ada": "lovelace"}
 
 
 class Entry(NamedTuple):

@@ -1,13 +1,15 @@
 """Identifies a card from all that is known about it."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
 from accelctl.hardware.catalogue import Catalogue, words_of
 from accelctl.hardware.names import identify, with_memory
 from accelctl.model.gpu import Card, GpuModel
 
 #: Drivers report less than the label says, by up to an eighth with ECC on.
-_LEAST_SHARE_REPORTED = 0.85
+LEAST_SHARE_REPORTED = 0.85
 
 
 def device_card(name: str, memory_mb: int | None, catalogue: Catalogue) -> Card:
@@ -20,7 +22,7 @@ def device_card(name: str, memory_mb: int | None, catalogue: Catalogue) -> Card:
     if memory_mb is None:
         return card._replace(models=models)
     measured = memory_mb / 1024
-    sized = tuple(model for model in models if _LEAST_SHARE_REPORTED <= measured / model.memory_gb <= 1.05)
+    sized = tuple(model for model in models if LEAST_SHARE_REPORTED <= measured / model.memory_gb <= 1.05)
     return Card(name, sized) if sized else Card(name, with_memory(models, round(measured)), round(measured))
 
 
@@ -67,7 +69,27 @@ def node_card(
     memory = card.stated_memory_gb
     if memory is None and len(sizes) == 1:
         size, hint = sizes.popitem()
-        # A bare `256gb` may be the host's memory, so it only chooses among versions of a card.
-        if not hint.label[0].isdecimal() or any(model.memory_gb == size for model in models):
+        # `256gb` may be the host's memory and `gpu16` a count, so they only choose among versions of a card.
+        is_surely_the_cards = re.search("(?i)mem|vram|hbm", hint.label)
+        if is_surely_the_cards or any(model.memory_gb == size for model in models):
             memory = size
     return Card(gres_type, with_memory(models, memory), memory)
+
+
+def with_seen(
+    cards: Mapping[str, Card], kinds: Mapping[str, Hashable], seen: Mapping[str, Any], catalogue: Catalogue
+) -> dict[str, Card]:
+    """Fills in, by host, the cards that a site leaves unclear with those that jobs have `seen` there.
+
+    Hosts of one kind are those that the site describes alike. They are taken to have the same card, unless jobs have
+    seen different ones among them.
+    """
+    found: dict[str, Card] = {}
+    by_kind: dict[Hashable, set[Card]] = {}
+    for host in seen.keys() & cards.keys():
+        stated, device = cards[host], device_card(seen[host]["name"], seen[host]["memory_mb"], catalogue)
+        if not stated.models or (device.models and set(device.models) < set(stated.models)):
+            found[host] = device._replace(label=stated.label)
+            by_kind.setdefault(kinds[host], set()).add(found[host])
+    agreed = {kind: min(group) for kind, group in by_kind.items() if len(group) == 1}
+    return {host: found.get(host) or agreed.get(kinds[host], card) for host, card in cards.items()}

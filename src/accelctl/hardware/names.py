@@ -16,7 +16,13 @@ _CHANGES_MEANING = frozenset({"super", "laptop", "mobile", "grid", "vgpu", "mig"
 _ARCHITECTURE_CODES = {"psc": "pascal", "vlt": "volta", "tur": "turing", "amp": "ampere", "lov": "ada", "hpr": "hopper"}
 _MIG_PROFILE = re.compile(r"(?<![0-9])(?:[0-9]c\.)?[0-9]g\.([0-9]{1,3})gb(?:[-+.](?:me(?:\.all)?|gfx)(?![a-z]))?")
 _CAPABILITY = re.compile(r"(?:gpu[_-]?)?(?:cc|sm)[:_-]?([0-9]{1,2})\.?([0-9])")
-_MEMORY_ONLY = re.compile(r"(?:gpu[_-]?mem|vram)[:_-]?([0-9]{1,3})(?:gb?)?")
+_MEMORY_ONLY = re.compile(r"(?:gpu[_-]?mem(?:ory)?|vram|hbm|gpu)[:_-]?([1-9][0-9]{0,2})(?:gb?)?")
+#: These are a count of GPUs or a generation of memory, as in gpu4 and hbm2.
+_NOT_MEMORY = re.compile(r"(?:hbm|gpu)[:_-]?[0-9]")
+#: lspci's names for the chips of cards.
+_CHIPS = {"gk210gl": "k80", "gp100gl": "p100", "gv100gl": "v100"}
+#: In a partition's name: the GPUs on each node, as in gpuA100x4, or Google's machine series A2, which has A100s.
+_NOT_THE_CARD = re.compile(r"(?<=[0-9s])x[0-9]{1,2}(?![0-9])|^a2(?![0-9])")
 _SIZE = re.compile(r"([1-9][0-9]{0,2})gi?b?")
 _LONGEST_NAME = 100
 
@@ -36,7 +42,8 @@ def _split(chunk: str, vocabulary: frozenset[str]) -> list[str] | None:
 def _words(text: str, catalogue: Catalogue, source: Source) -> tuple[set[str], float | None] | None:
     """The name's telling words and the memory that it states."""
     words: set[str] = set()
-    for chunk in words_of(text):
+    for written in words_of(_NOT_THE_CARD.sub(" ", text) if source == "partition" else text):
+        chunk = _CHIPS.get(written, written)
         is_bare_size = bool(words) and re.fullmatch(r"[1-9][0-9]{1,2}", chunk) and source != "partition"
         found = [chunk + "gb"] if is_bare_size else _split(chunk, catalogue.vocabulary)
         if source == "partition" and chunk not in _CHANGES_MEANING and (found is None or len(chunk) == 1):
@@ -90,7 +97,7 @@ def _as_class(text: str, catalogue: Catalogue) -> Card | None:
         capability = float(f"{match[1]}.{match[2]}")
         models = tuple(model for model in catalogue.models if model.capability == capability)
         return Card(text, models if len(models) > 1 else ())
-    if match := _MEMORY_ONLY.fullmatch(text):
+    if (match := _MEMORY_ONLY.fullmatch(text)) and not _NOT_MEMORY.fullmatch(text):
         return Card(text, (), float(match[1]))
     if text.startswith("gpu_gen:") and text[8:] in _ARCHITECTURE_CODES:
         return Card(text, _models({_ARCHITECTURE_CODES[text[8:]]}, catalogue, "site"))

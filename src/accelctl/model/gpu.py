@@ -49,6 +49,16 @@ class Card(NamedTuple):
         return self.stated_memory_gb or min((model.memory_gb for model in self.models), default=None)
 
     @property
+    def most_memory_gb(self) -> float | None:
+        """The most that it could have."""
+        return self.stated_memory_gb or max((model.memory_gb for model in self.models), default=None)
+
+    @property
+    def known_memory_gb(self) -> float | None:
+        """None if it comes in several sizes, and nothing says which this is."""
+        return self.memory_gb if self.memory_gb == self.most_memory_gb else None
+
+    @property
     def name(self) -> str:
         """The most exact name that is sure to be right, in a form that `--gpu` takes."""
         families = {model.family for model in self.models}
@@ -67,6 +77,7 @@ class Offer(NamedTuple):
 
     host: str
     card: Card
+    #: 0 where the site does not say how many there are.
     total: int
     free: int
     #: Why the host takes no jobs.

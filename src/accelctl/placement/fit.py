@@ -1,9 +1,11 @@
 """Whether a card meets a request."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from accelctl.hardware.catalogue import Catalogue
+from accelctl.hardware.evidence import LEAST_SHARE_REPORTED
 from accelctl.hardware.names import identify, known_names
 from accelctl.hardware.toolkits import why_not_targeted
 from accelctl.model.errors import BadInput, did_you_mean
@@ -11,6 +13,10 @@ from accelctl.model.gpu import Card, GpuModel, Need
 
 #: From here on, every card has the features that frameworks rely on (bfloat16, TF32).
 _ENOUGH_CAPABILITY = 8.0
+#: It was made for one site, so a list of the usual sizes need not name it. The runner would catch it.
+_RARE = "a100-sxm-64gb"
+#: Sites call both of these mi250, as Slurm's own detection does, so that name meets a request for either.
+_NAMED_ALIKE = frozenset({"mi250", "mi250x"})
 
 
 class Alternative(NamedTuple):
@@ -110,11 +116,22 @@ def _mismatch(card: Card, alternative: Alternative, workload: str | None) -> str
 
 def _meets_between_them(card: Card, wish: Wish) -> bool:
     """An `a100` meets `a100-40gb,a100-80gb`, though it meets neither alone."""
-    each_model = [card._replace(label="", models=(model,)) for model in card.models]
-    return len(each_model) > 1 and all(
+    each_model = [card._replace(label="", models=(model,)) for model in card.models if model.name != _RARE]
+    meets = [
         any(_mismatch(one, alternative, wish.need.workload) is None for alternative in wish.alternatives)
         for one in each_model
-    )
+    ]
+    if {model.family for model in card.models} == _NAMED_ALIKE:
+        return any(meets)
+    return len(meets) > 1 and all(meets)
+
+
+def _too_little_memory(card: Card, wanted_gb: float) -> str:
+    if card.known_memory_gb:
+        return f"has only {card.memory_gb:g}G of memory"
+    if (card.most_memory_gb or 0) < wanted_gb:
+        return f"has at most {card.most_memory_gb:g}G of memory"
+    return f"could have only {card.memory_gb:g}G of memory"
 
 
 def why_unfit(card: Card, wish: Wish) -> str | None:
@@ -127,8 +144,7 @@ def why_unfit(card: Card, wish: Wish) -> str | None:
         if card.memory_gb is None:
             return "cannot be identified"
         if card.memory_gb < need.memory_gb:
-            varies = not card.mig_profile and any(model.memory_gb >= need.memory_gb for model in card.models)
-            return f"{'could have' if varies else 'has'} only {card.memory_gb:g}G of memory"
+            return _too_little_memory(card, need.memory_gb)
     if need.toolkit and card.models:
         untargeted = _of_every_model(card, [why_not_targeted(model, need.toolkit) for model in card.models])
         if untargeted:
@@ -139,12 +155,32 @@ def why_unfit(card: Card, wish: Wish) -> str | None:
     return None
 
 
+def might_fit(card: Card, wish: Wish) -> bool:
+    """Whether too little is known of the card to rule it out."""
+    if card.mig_profile:
+        return why_unfit(card, wish) is None
+    if not card.models:
+        return (card.memory_gb or math.inf) >= least_memory_gb(wish)
+    return any(why_unfit(card._replace(models=(model,)), wish) is None for model in card.models)
+
+
 def explain(card: Card, wish: Wish, setting_key: str) -> str | None:
     """`why_unfit`, with the setting that would help where the trouble is the card's name."""
     reason = why_unfit(card, wish)
-    if reason and ("cannot be identified" in reason or reason.startswith("could ")):
+    if reason and might_fit(card, wish):
         return f"{reason}; {naming_hint(setting_key)}"
     return reason
+
+
+def least_memory_gb(wish: Wish) -> float:
+    """The memory that every card which meets the request has."""
+    named = min((each.card and each.card.memory_gb) or 0 for each in wish.alternatives)
+    return max(wish.need.memory_gb or 0, named)
+
+
+def least_reported_mb(wish: Wish) -> int:
+    """The same, as a driver reports it, so that a runner can check a card."""
+    return math.floor(least_memory_gb(wish) * 1024 * LEAST_SHARE_REPORTED)
 
 
 def is_preferred(card: Card, need: Need) -> bool:
