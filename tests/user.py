@@ -53,7 +53,9 @@ class User:
     def spawn(self, *arguments, env=None):
         """Starts accelctl on a terminal. Use it as a context manager."""
         env = {**self.env, "TERM": "xterm", **(env or {})}
-        program, *words = map(str, (*self.program, *arguments))
+        uid = self._identity.get("user")
+        becoming = () if uid is None else ("setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups")
+        program, *words = map(str, (*becoming, *self.program, *arguments))
         return Terminal(program, words, cwd=self.cwd, env=env, encoding="utf-8", timeout=60)
 
     def run(self, *arguments, code=0, **settings):

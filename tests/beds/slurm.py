@@ -67,12 +67,21 @@ ReturnToService=2
 KillWait=2
 MinJobAge=3600
 """
+_FILTER = """local function no(why) slurm.log_user("%s", why) return slurm.ERROR end
+function slurm_job_submit(job)
+    local partition, gres = job.partition or "", job.tres_per_node or ""
+    {}
+    return slurm.SUCCESS
+end
+function slurm_job_modify() return slurm.SUCCESS end
+"""
 
 
 class SlurmBed:
     """A context manager. `settings` are more slurm.conf lines, and the files may be edited before it is entered."""
 
-    def __init__(self, nodes=LAB_NODES, partitions=LAB_PARTITIONS, settings=()):
+    def __init__(self, nodes=LAB_NODES, partitions=LAB_PARTITIONS, settings=(), submit_filter=None, on_nodes=None):
+        """`submit_filter` is the body of a Lua function of `job`. `on_nodes` is a shell line that mounts things."""
         require("slurmctld", "slurmd", "sinfo", "munged")
         require_isolation()
         # munge wants a short path that everyone may search.
@@ -85,6 +94,10 @@ class SlurmBed:
         self.daemons = Daemons(self.folder / "log", self._own_env)
         for name in ("state", "log", "munge", "spool", "dev"):
             (self.folder / name).mkdir(0o755)
+        self._on_nodes = on_nodes
+        if submit_filter:
+            (self.folder / "job_submit.lua").write_text(_FILTER.format(submit_filter))
+            settings = (*settings, "JobSubmitPlugins=lua")
         self._write_config(partitions, settings)
 
     def _write_config(self, partitions, settings):
@@ -139,7 +152,12 @@ class SlurmBed:
         until(lambda: is_listening(self.port), "slurmctld")
 
     def start_node(self, name):
-        self.daemons.start(f"slurmd-{name}", ["slurmd", "-D", "-N", name])
+        own_mounts = ["unshare", "-m", "sh", "-ec", f'{self._on_nodes}; exec "$@"', "sh"] if self._on_nodes else []
+        self.daemons.start(f"slurmd-{name}", [*own_mounts, "slurmd", "-D", "-N", name])
+
+    @property
+    def name(self):
+        return f"lab{self.port}"
 
     def job_fields(self, native_id):
         return dict(word.partition("=")[::2] for word in self.ask("scontrol", "-o", "show", "job", native_id).split())

@@ -1,6 +1,7 @@
 """A real Slurm cluster that enforces the limits in a real slurmdbd and MariaDB."""
 
 import getpass
+import re
 import socket
 
 from tests.beds.base import is_listening, require, until
@@ -24,9 +25,9 @@ StorageUser=root
 class AccountingBed(SlurmBed):
     """`accounts` are lines for sacctmgr, which are run as it starts."""
 
-    def __init__(self, accounts, nodes=LAB_NODES, partitions=LAB_PARTITIONS):
+    def __init__(self, accounts, nodes=LAB_NODES, partitions=LAB_PARTITIONS, **more):
         require("slurmdbd", "sacctmgr", "mariadbd", "mariadb-install-db")
-        super().__init__(nodes, partitions)
+        super().__init__(nodes, partitions, **more)
         self._accounts = accounts
         self._dbd_port, self._database_port = self.port + 48, self.port + 49
         storage = {
@@ -37,8 +38,15 @@ class AccountingBed(SlurmBed):
             "TRES": "gres/gpu",
             "Enforce": "associations,limits,qos",
         }
+        self._storage = [f"AccountingStorage{key}={value}" for key, value in storage.items()]
         with self.config.open("a") as config:
-            config.writelines(f"AccountingStorage{key}={value}\n" for key, value in storage.items())
+            config.writelines(f"{line}\n" for line in self._storage)
+
+    def sibling(self, nodes, partitions):
+        """Another cluster with the same database and munge key, to enter once this one runs."""
+        other = SlurmBed(nodes, partitions, [line for line in self._storage if "Enforce" not in line])
+        (other.folder / "munge/socket").symlink_to(self.folder / "munge/socket")
+        return other
 
     def _start_database(self):
         data = self.folder / "database"
@@ -64,6 +72,10 @@ class AccountingBed(SlurmBed):
     def start_controller(self):
         self._start_database()
         self._start_slurmdbd()
+        # The controller does not start if a partition names a QOS that the database lacks.
+        named = re.findall(r"(?i) (?:Allow)?QOS=(\S+)", self.config.read_text())
+        if names := set(",".join(named).split(",")) - {"", "normal"}:
+            self.ask("sacctmgr", "-i", "add", "qos", ",".join(names))
         super().start_controller()
         # The database learns of gres/gpu from the controller, and can send it changes once it has registered.
         until(

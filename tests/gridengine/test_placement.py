@@ -57,7 +57,7 @@ def test_gpus_and_memory_are_booked_once_however_many_slots(user, gridengine, ga
     assert sorted(uuid for each in held.arrivals() for uuid in each.gpus) == sorted(gridengine.gpus["big0"].uuids)
     assert (float(left_on(gridengine, "big0", "gpu")), left_on(gridengine, "big0", "h_vmem")) == (
         pytest.approx(0, abs=1e-4),
-        "224.000G",
+        "223.998G",  # each of three slots gets a whole number of megabytes
     )
     assert [user.until_written(f"slots{cpus}") for _, cpus, _ in jobs] == ["3", "7", "1"]
     assert not plan(user, "--gpu", "t4")["starts_now"]
@@ -90,7 +90,7 @@ def test_a_site_with_other_names_and_no_model_resource(user, own_cell):
     queues = {"gpu.q": {"hostlist": "n1 n2", "h_vmem": "4G"}, "a100.q": {"hostlist": "n3", "h_vmem": "4G"}}
     bed = own_cell(nodes, queues, ["ngpus ng INT <= FORCED JOB 0 0"])
     assert asked(user, "--gpu", "a100")["queues"] == {"a100.q"}
-    assert '"gpu.q" = "MODEL"' in refusal(user, "--gpu", "t4")
+    assert '"n[1-2]" = "MODEL"' in refusal(user, "--gpu", "t4")
     assert "ask for ngpus" in refusal(user)
 
     user.configure('[gpu_names]\nn1 = "t4"\nn2 = "a100"\n')

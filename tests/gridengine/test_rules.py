@@ -17,7 +17,8 @@ from accelctl.model.job import Job
 from accelctl.placement import fit
 from accelctl.placement.gridengine import gpu_share, memory_share, place
 from accelctl.placement.gridengine_fit import Demand
-from accelctl.placement.gridengine_site import Complex, Gpus, Site, find_gpus, whole
+from accelctl.placement.gridengine_gpus import Gpus, find_gpus
+from accelctl.placement.gridengine_site import Complex, Site, whole
 from accelctl.runner import ranges
 from accelctl.runner.gridengine_parents import parse_accounts
 from accelctl.settings.config import Settings
@@ -50,8 +51,10 @@ def test_shares_add_up_to_the_gpus_asked_for_and_never_more(number, slots):
 @given(st.integers(1, 2**22), st.integers(1, 1024))
 def test_memory_is_divided_only_where_grid_engine_multiplies_it(memory_mb, slots):
     for name, consumable, times in (("h_vmem", "NO", slots), ("tmem", "YES", slots), ("mem_free", "NO", 1)):
-        booked = syntax.parse_amount(memory_share(memory_mb, slots, resource("MEMORY", consumable, name))) * times
-        assert 0 <= memory_mb * 2**20 - booked < 2**20
+        booked = memory_share(memory_mb, slots, resource("MEMORY", consumable, name)) * times
+        assert 0 <= booked - memory_mb < times
+    # A job that asks for all that a host has must still fit it.
+    assert memory_share(memory_mb, slots, resource("MEMORY", "YES", "tmem"), memory_mb) * slots <= max(memory_mb, slots)
 
 
 @given(st.sets(st.integers(0, 60), min_size=1), st.integers(0, 40))
@@ -77,7 +80,7 @@ def test_parsers_take_any_text(text):
     assert all(isinstance(row.task_ids, list) for row in jobs.parse_rows(text))
     assert all(isinstance(jobs.error_cause(fields), str) for fields in jobs.parse_details(text))
     assert all(outcome(each)[0] in ("succeeded", "failed", "timeout") for each in parse_accounts(text))
-    assert set(site.kept_defaults(text)) <= {"-P", "-A", "-jsv", "-l"}
+    assert not {"-q", "-pe", "-t", "-V", "-b"}.intersection(site.read_defaults(text, {})[0])
     assert all(each.name == name for name, each in site.parse_complexes(text).items())
     assert (syntax.parse_time(text) or 0) >= 0
     assert "Waiting" in reasons.explain(jobs.Row("7", "x", "qw"), {}, text, text, 0).message

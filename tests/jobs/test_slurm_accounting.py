@@ -7,7 +7,6 @@ import pytest
 from tests.beds.base import until
 from tests.beds.slurm import Node
 from tests.beds.slurm_accounting import AccountingBed
-from tests.jobs.probes import sbatch_options
 
 pytestmark = pytest.mark.slow
 
@@ -63,7 +62,7 @@ def test_limits_in_the_accounting_database_are_kept_to(user, cluster):
     assert at_the_limits.stdout.split() == ["vision", "short"]
     by_other_account = user.run("run", "--gpu", "a100", "--time", "3d", *report, env={"SBATCH_ACCOUNT": "speech"})
     assert by_other_account.stdout.split() == ["speech", "normal"]
-    assert sbatch_options(user, "--gpu", "any:2")["partition"] == "all"
+    assert user.json("submit", "--dry-run", "--gpu", "any:2", "--", "true")["choice"].endswith("n0, in all")
     # This QOS lifts the partition's time limit, and overrules the partition's own QOS.
     lifted = user.run("run", "--qos", "LONG", "--gpu", "l4:2", "--time", "36h", *report)
     assert lifted.stdout.split() == ["vision", "long"]

@@ -7,13 +7,9 @@ from tests.jobs.probes import sbatch_options
 pytestmark = pytest.mark.slow
 
 HOSTILE = {
-    "SBATCH_PARTITION": "gpu_short",
-    "SBATCH_GRES": "gpu:4",
     "SBATCH_ARRAY_INX": "1-3",
-    "SBATCH_TIMELIMIT": "1",
+    "SBATCH_WAIT": "1",
     "SBATCH_EXPORT": "NONE",
-    "SBATCH_CONSTRAINT": "nowhere",
-    "SLURM_CLUSTERS": "elsewhere",
     "SLURM_CPU_BIND": "mask_cpu:0x100000000",
     "SLURM_MEM_PER_CPU": "999999",
     "SLURM_NTASKS": "7",
@@ -25,7 +21,7 @@ HOSTILE = {
 }
 
 
-def test_inherited_variables_change_neither_the_job_nor_the_queries(user, slurm, gate):
+def test_an_enclosing_jobs_variables_change_neither_the_job_nor_the_queries(user, slurm, gate):
     user.env.update(HOSTILE, MINE="kept")
     held = gate()
     job = user.submit("--", "sh", "-c", f'srun printenv MINE; echo "[$CUDA_VISIBLE_DEVICES]"; {held.script}')

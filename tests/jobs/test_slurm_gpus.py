@@ -92,10 +92,12 @@ def test_gpus_counts_a_node_in_two_partitions_once(user, slurm):
 @pytest.mark.parametrize(
     ("request_", "gres", "excluded"),
     [
-        ("--gpu t4,a30", "gpu:1", "login,rtx0"),
+        ("--gpu t4,a30", "gpu:1", "login"),
+        ("--gpu t4,a30 --queue main,gpu_short", "gpu:1", "login,rtx0"),
         ("--gpu-mem 40G", "gpu:quadro-rtx8000:1", None),
         ("--workload fp64", "gpu:nvidia_a30:1", None),
-        ("--gpu t4+ --workload ml", "gpu:1", "big1,login"),
+        ("--gpu t4+ --workload ml", "gpu:tesla_t4:1", None),
+        ("--gpu t4+ --workload ml --queue main,gpu_short", "gpu:1", "big1,login"),
     ],
 )
 def test_alternatives_memory_and_workload_choose_the_cards(user, slurm, request_, gres, excluded):

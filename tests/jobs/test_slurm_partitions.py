@@ -56,7 +56,7 @@ def campus(_campus, user):
 @pytest.mark.parametrize(
     ("options", "partitions"),
     [
-        ("--time 4h", {"short"}),
+        ("--time 4h", {""}),
         ("--time 4h1s", {"long", "bigmem"}),
         ("--mem 100G", {"bigmem"}),
         ("--gpu a100 --time 1h", {"gpu", "gpu_long"}),
@@ -65,7 +65,7 @@ def campus(_campus, user):
     ],
 )
 def test_the_partition_follows_from_gpu_time_and_memory(user, options, partitions):
-    assert set(sbatch_options(user, *options.split())["partition"].split(",")) == partitions
+    assert set(sbatch_options(user, *options.split()).get("partition", "").split(",")) == partitions
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,9 @@ def test_slurm_is_told_the_request_and_starts_the_job(user, campus):
 
 
 def test_a_gres_whose_name_only_starts_with_gpu_is_merged_with_ours(user):
-    assert sbatch_options(user, "--gpu", "a100", "--native=--gres=gpumem:20G")["gres"] == "gpu:a100:1,gpumem:20G"
+    user.put_on_path("sbatch", 'echo "$@" >>asked; exec /usr/bin/sbatch "$@"')
+    assert "Invalid generic resource" in refusal(user, "--gpu", "a100", "--native=--gres=gpumem:20G")
+    assert "--gres=gpu:a100:1,gpumem:20G" in (user.cwd / "asked").read_text().split()
 
 
 def test_an_empty_list_of_nodes_to_exclude_is_none(user):

@@ -73,7 +73,7 @@ def preempting(mode):
 def test_a_spot_job_comes_back_after_preemption(user, cluster, gate, mode):
     cluster(preempting(mode))
     assert sbatch_options(user, "--gpu", "t4")["partition"] == "owner"
-    assert "only with --spot" in refusal(user, "--gpu", "t4", "--time", "2h")
+    assert "may preempt" in user.run("submit", "--dry-run", "--gpu", "t4", "--time", "2h", "--", "true").stderr
     held, owner = gate(), gate()
     job = user.submit(
         "--gpu", "t4", "--spot", "--time", "2h", "--", "sh", "-c", f"echo $ACCELCTL_ATTEMPT; {held.script}"

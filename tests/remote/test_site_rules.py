@@ -31,7 +31,7 @@ def test_groups_slots_memory_and_account(site):
     assert asked["mem"] == f"{(10 + 2 * 24) * 1024}M"
     assert sbatch_options(site, "--gpu", "cuda_ml", "--time", "1h")["exclude"] == "big1"
     assert "exclude" not in sbatch_options(site, "--gpu", "cuda_all", "--time", "1h")
-    assert sbatch_options(site, "--gpu", "small,a30", "--time", "1h")["exclude"] == "rtx0"
+    assert sbatch_options(site, "--gpu", "small,a30", "--time", "1h", "--queue", "gpu_short")["exclude"] == "rtx0"
     assert "mem" not in sbatch_options(site)
 
 

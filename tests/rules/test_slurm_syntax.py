@@ -12,7 +12,7 @@ from accelctl.model.errors import BadInput
 from accelctl.runner import ranges
 from accelctl.runner.slurm_log import parse_notice
 from accelctl.slurm_syntax import hostlist, job, node_states, options, queue, reasons, site
-from accelctl.slurm_syntax.accounting import parse_accounting, with_qos
+from accelctl.slurm_syntax.accounting import parse_accounting, with_database
 from accelctl.slurm_syntax.gres import gpu_counts
 
 KEYS = "NodeName PartitionName ClusterName UserName QOS Account Gres GresUsed State MaxTime CPUTot MaxWallPJ MaxTRESPJ"
@@ -107,8 +107,8 @@ def test_squeue_rows_survive_free_text_and_a_state_that_we_do_not_know_has_not_e
 )
 def test_slurmstepds_last_words(ending, state):
     log = f"slurmstepd: error: *** JOB 7 ON n0 CANCELLED AT 2026-01-02T03:04:05{ending} ***\n"
-    assert parse_notice(log)["state"] == state
-    assert parse_notice(log.replace("JOB", "STEP")) is None
+    assert parse_notice(log, "7")["state"] == state
+    assert parse_notice(log.replace("JOB", "STEP"), "7") is parse_notice(log, "8") is None
 
 
 @pytest.mark.parametrize(
@@ -166,8 +166,8 @@ def test_any_text_gives_sound_values(text):
     assert all(0 <= gres.free <= gres.total for node in site.parse_nodes(text) for gres in node.gpus)
     assert all((partition.max_time or 0) >= 0 for partition in site.parse_partitions(text))
     assert site.parse_config(text).max_array_size >= 0
-    assert all(most >= 0 for limits in parse_accounting(text, "").qos_limits.values() for most in limits.values())
-    assert set(with_qos(parse_accounting(text, ""), "Q", "|" + text).qos_limits) >= {"q"}
+    assert all(most >= 0 for qos in parse_accounting(text, "").qos.values() for most in qos.limits.values())
+    assert "q" in with_database(parse_accounting(text, ""), text, f"{text}\nq||||{text.replace('|', '')!r}||").qos
     assert all(number > 0 for each in node_states.parse_node_states(text).values() for number in each.gres.values())
     assert all(row.job_id.isdecimal() for row in queue.parse_rows(text.replace(" ", "|")))
     with suppress(BadInput):

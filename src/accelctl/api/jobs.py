@@ -99,7 +99,10 @@ def submit(command: Sequence[str | os.PathLike[str]] = (), **options: Any) -> Su
     wanted = request.build(command, {name: _with_ids(value) for name, value in options.items()})
     planned = planning.plan_request(client, wanted)
     _warn(planned.plan.warnings)
-    return SubmittedJob(client, Reference(submission.submit(client, planned).id))
+    said: list[str] = []
+    record = submission.submit(client, planned, warn=said.append)
+    _warn(said)
+    return SubmittedJob(client, Reference(record.id))
 
 
 def get_job(job_id: str) -> SubmittedJob:

@@ -8,6 +8,7 @@ from accelctl.model.errors import BadInput
 from accelctl.model.gpu import Offer
 from accelctl.model.job import Job
 from accelctl.model.plan import Handle, Inspection, Parent, Plan
+from accelctl.model.progress import Warn
 from accelctl.model.status import Observation
 from accelctl.settings.targets import Target
 from accelctl.transport.host import Host
@@ -47,10 +48,16 @@ class Backend(Protocol):
 
     def offers(self) -> list[Offer]: ...
 
+    def with_defaults(self, job: Job) -> Job:
+        """Fills in what the job leaves open from the scheduler's own variables and the target's settings."""
+
     def plan(self, job: Job, parents: Sequence[Parent], token: str) -> Plan:
         """Decides, and changes nothing. The target is read once, in one round trip, however many plans are made."""
 
-    def start(self, plan: Plan) -> tuple[str, ...]:
+    def confirm(self, plan: Plan, always: bool) -> Plan:
+        """Asks the scheduler whether it would take the plan: if its visible rules leave a doubt, or `always`."""
+
+    def start(self, plan: Plan, warn: Warn) -> tuple[str, ...]:
         """Queues a job whose run directory exists, and returns its native ids."""
 
     def attach(self, plan: Plan) -> None:
@@ -67,6 +74,16 @@ class Backend(Protocol):
 
     def inspect(self, native_id: str, handle: Handle | None = None) -> Inspection | None:
         """None if the scheduler knows no such job. `handle` is given for one of ours."""
+
+
+class Unscheduled:
+    """A part of each backend that has no scheduler to take defaults from, or to ask."""
+
+    def with_defaults(self, job: Job) -> Job:
+        return job
+
+    def confirm(self, plan: Plan, always: bool) -> Plan:
+        return plan
 
 
 def run_dir_of(host: Host, token: str) -> str:
@@ -89,7 +106,7 @@ def runner_spec(job: Job, parents: Sequence[Parent], grace: float) -> dict[str, 
     return {
         **{field: getattr(job, field) for field in as_they_are},
         "grace": grace,
-        "keeps_visible_gpus": job.verbatim,
+        "keeps_visible_gpus": job.verbatim or (job.keeps_gpus and not job.gpu),
         "warning": warning,
         "secret_names": [name for name, _ in job.secrets],
         "gpu_count": job.gpu.number if job.gpu else 0,

@@ -5,18 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from accelctl.backends.base import Call, enclosing_scheduler_job, new_handle, runner_spec
+from accelctl.backends.base import Call, Unscheduled, enclosing_scheduler_job, new_handle, runner_spec
 from accelctl.hardware import catalogue
 from accelctl.hardware.evidence import device_card
 from accelctl.model.errors import BadInput, Error, Unsatisfiable
 from accelctl.model.gpu import Offer
 from accelctl.model.job import Job
 from accelctl.model.plan import Handle, Inspection, Parent, Plan
+from accelctl.model.progress import Warn
 from accelctl.model.status import Observation, Sighting
 from accelctl.placement import fit
 from accelctl.placement.host import Device, Machine, place
 from accelctl.runner import files, gpus
-from accelctl.runner.queue import spool, survey
+from accelctl.runner.queue import spool, survey, with_stdin
 from accelctl.settings.config import Settings
 from accelctl.settings.targets import Target
 from accelctl.transport.host import Host
@@ -55,7 +56,7 @@ def scope_of(facts: Mapping[str, Any], target: Target, root: str, name: str) -> 
     return Scope("the enclosing job", queue, os.path.join(queue, "gpus"), True, cpus, memory, filters)
 
 
-class HostBackend:
+class HostBackend(Unscheduled):
     supports: frozenset[str] = frozenset()
     passes_environment = False
     query_pauses = (0.5, 1.0)
@@ -129,6 +130,8 @@ class HostBackend:
         where = {"host": self.host.facts["host_id"], "queue": scope.queue, "nested": scope.nested}
         handle = new_handle(self.target, self.host, job, token, where)
         spec = runner_spec(job, parents, _GRACE)
+        if job.verbatim:  # it stands in for a plain command
+            spec.update(leaves_children=True, reads_stdin=not job.array)
         wanted = job.gpu and {
             "count": job.gpu.number,
             "ranks": placed.ranks,
@@ -150,8 +153,9 @@ class HostBackend:
             handle, placed.choice, placed.starts_now, spec, placed.rejected, request=request, cards=placed.cards
         )
 
-    def start(self, plan: Plan) -> tuple[str, ...]:
-        self.host.call(spool.enqueue, plan.handle.place["queue"], dict(plan.request or {}), self.host.runner)
+    def start(self, plan: Plan, warn: Warn) -> tuple[str, ...]:
+        enqueue = with_stdin.enqueue if plan.spec.get("reads_stdin") else spool.enqueue
+        self.host.call(enqueue, plan.handle.place["queue"], dict(plan.request or {}), self.host.runner)
         return ()
 
     def attach(self, plan: Plan) -> None:

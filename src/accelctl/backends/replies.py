@@ -1,10 +1,11 @@
 """What to make of a scheduler's reply, or of the lack of one."""
 
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from accelctl.model.errors import NotQueued, Unreachable, Unsatisfiable
+from accelctl.model.errors import NotQueued, Refused, Unreachable
 
 #: As `runner.commands.run_all` gives it.
 Reply = Mapping[str, Any]
@@ -14,11 +15,16 @@ PATIENCE = 120
 #: A busy scheduler may work through a submission after our first question, so we ask a few times.
 _LOOKUP_PAUSES = (0, 1, 2)
 _LOOKUP_PATIENCE = 60
+_TOO_MANY_JOBS = re.compile(r"(Max|Grp)SubmitJob|jobs are allowed per (user|cluster)")
 
 
 def complaint(reply: Reply) -> str:
     lines = [line.strip() for line in (reply["err"] or reply["out"]).splitlines() if line.strip()]
     return "; ".join(dict.fromkeys(lines))[:1000] or f"exit code {reply['code']}"
+
+
+def refusal_in(scheduler: str, said: str) -> Refused:
+    return Refused(scheduler, said, is_over_limit=bool(_TOO_MANY_JOBS.search(said)))
 
 
 def _when_answered(find: Callable[[], str | None], deadline: float) -> str | None:
@@ -39,5 +45,5 @@ def recover_id(scheduler: str, said: str, was_refused: bool, find: Callable[[], 
         if found := _when_answered(find, deadline):
             return found
     if was_refused:
-        raise Unsatisfiable(f"{scheduler} refused the job: {said.rstrip('.')}. --dry-run shows what was asked of it.")
+        raise refusal_in(scheduler, said)
     raise NotQueued(f"{scheduler} did not take the job ({said})")

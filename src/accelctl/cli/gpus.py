@@ -15,8 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _row(count: GpuCount) -> list[object]:
-    memory = count.memory_gb and f"{count.memory_gb:g}G"
-    return [count.target, count.model, memory, count.free, count.total, ", ".join(count.labels), fold(count.hosts)]
+    memory = f"{count.memory_gb:g}G" if count.memory_gb else "?"
+    free, total = ("?", "?") if count.total is None else (count.free, count.total)
+    return [count.target, count.model, memory, free, total, ", ".join(count.labels), fold(count.hosts)]
 
 
 def run(args: argparse.Namespace) -> int:

@@ -52,7 +52,7 @@ def plan(client: Client, args: argparse.Namespace, interactive: bool = False) ->
     _warn_of_late_options(args.command)
     options = {name: getattr(args, name) for name in BY_NAME}
     wanted = request.build(command_in(args), options, lambda name: BY_NAME[name].flag, interactive)
-    planned = planning.plan_request(client, wanted)
+    planned = planning.plan_request(client, wanted, args.dry_run)
     for warning in planned.plan.warnings:
         warn(warning)
     if planned.plan.cost and not args.dry_run:
@@ -90,4 +90,4 @@ def submit(client: Client, planned: Planned, stays: bool = False, interrupts: Se
                 raise KeyboardInterrupt
             progress(activity, done, total)
 
-        return submission.submit(client, planned, report, attend)
+        return submission.submit(client, planned, report, attend, warn)

@@ -16,9 +16,11 @@ from accelctl.settings.targets import Target
 class Client:
     """The user's settings and job records, and the backends that have been opened so far."""
 
-    def __init__(self, may_prompt: bool = False) -> None:
+    def __init__(self, may_prompt: bool = False, state_dir: str | None = None) -> None:
         """With `may_prompt`, ssh may ask for a password or a code when a target is opened."""
         self.settings = config.load()
+        if state_dir:
+            self.settings = self.settings._replace(state_dir=state_dir)
         self.store = Store(self.settings.state_dir)
         self._may_prompt = may_prompt
         self._backends: dict[object, Backend] = {}

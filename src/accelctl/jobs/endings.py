@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from accelctl.model.finding import Finding
 from accelctl.model.status import Status
+from accelctl.runner.rundir import LEFT_QUEUE, ROOT_UNUSABLE
 
 #: A pattern for the reason, a code and a fix. The first that matches holds.
 _CAUSES = (
@@ -47,6 +48,10 @@ def explain(status: Status, last_lines: Sequence[str]) -> Finding:
         return Finding("succeeded", "info", f"{status.id} succeeded.")
     otherwise = ("cancelled" if status.state == "cancelled" else "failed", None)
     code, fix = next(((code, fix) for pattern, code, fix in _CAUSES if re.search(pattern, reason)), otherwise)
+    if status.cause == ROOT_UNUSABLE:
+        code, fix = status.cause, f"accelctl target check {status.target}"
+    if status.cause == LEFT_QUEUE:
+        fix = f"if nobody cancelled it, the nodes may not see its files: accelctl target check {status.target}"
     if code == "parent-failed" and (parent := re.search(r"depends on ([^\s,]+)", reason)):
         fix = f"accelctl why {parent[1]}"
     where = f" on {', '.join(status.hosts[:4])}" if status.hosts else ""

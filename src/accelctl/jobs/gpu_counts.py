@@ -14,30 +14,35 @@ class GpuCount(NamedTuple):
 
     target: str
     model: str
-    total: int
-    free: int
+    #: None where the site does not say.
+    total: int | None
+    free: int | None
+    #: None unless it is known: a card that is only called a100 may have 40, 64 or 80 GB.
     memory_gb: float | None
     #: What the site calls them.
     labels: tuple[str, ...]
     hosts: tuple[str, ...]
 
 
+def _count(target: str, model: str, offers: list[Offer]) -> GpuCount:
+    is_counted = all(offer.total for offer in offers)
+    sizes = {offer.card.known_memory_gb for offer in offers}
+    return GpuCount(
+        target,
+        model,
+        total=sum(offer.total for offer in offers) if is_counted else None,
+        free=sum(offer.free for offer in offers) if is_counted else None,
+        memory_gb=sizes.pop() if len(sizes) == 1 else None,
+        labels=tuple(dict.fromkeys(offer.card.label for offer in offers if offer.card.label)),
+        hosts=tuple(dict.fromkeys(offer.host for offer in offers)),
+    )
+
+
 def count_gpus(backend: Backend) -> list[GpuCount]:
     by_model: dict[str, list[Offer]] = {}
     for offer in backend.offers():
         by_model.setdefault(offer.card.name, []).append(offer)
-    return [
-        GpuCount(
-            backend.target.name,
-            model,
-            total=sum(offer.total for offer in offers),
-            free=sum(offer.free for offer in offers),
-            memory_gb=offers[0].card.memory_gb,
-            labels=tuple(dict.fromkeys(offer.card.label for offer in offers if offer.card.label)),
-            hosts=tuple(dict.fromkeys(offer.host for offer in offers)),
-        )
-        for model, offers in sorted(by_model.items())
-    ]
+    return [_count(backend.target.name, model, offers) for model, offers in sorted(by_model.items())]
 
 
 def list_gpus(client: Client, on: str | None) -> tuple[list[GpuCount], list[str]]:

@@ -66,11 +66,21 @@ def _check_support(backend: Backend, job: Job, parents: tuple[Parent, ...]) -> N
             )
 
 
-def place(backend: Backend, job: Job, parents: tuple[Parent, ...] = (), token: str = "") -> Plan:
-    """For a job to which the site's rules have been applied."""
+def with_defaults(backend: Backend, job: Job) -> Job:
+    """Fills in the scheduler's defaults and applies the target's settings."""
+    return site_rules.apply(backend.with_defaults(job), backend.target)
+
+
+def draft(backend: Backend, job: Job, parents: tuple[Parent, ...] = (), token: str = "") -> Plan:
+    """Plans a job that has its defaults, by the site's visible rules alone."""
     plan = backend.plan(job, parents, token)
     larger = site_rules.with_gpu_memory(job, backend.target, plan.cards)
     return plan if larger == job else backend.plan(larger, parents, token)
+
+
+def place(backend: Backend, job: Job, parents: tuple[Parent, ...] = (), token: str = "", asks: bool = False) -> Plan:
+    """Like `draft`, but asks the scheduler where there is a doubt. With `asks`, it does so anyway."""
+    return backend.confirm(draft(backend, job, parents, token), asks)
 
 
 def _with_toolkit(backend: Backend, job: Job, wanted: str, plan_for: Callable[[Job], Plan]) -> tuple[Plan, str]:
@@ -98,15 +108,15 @@ def _with_toolkit(backend: Backend, job: Job, wanted: str, plan_for: Callable[[J
     raise Unsatisfiable(problem + (f"These toolkits would do: {', '.join(fitting)}." if fitting else none))
 
 
-def plan_on(backend: Backend, asked: Job, parents: tuple[Parent, ...]) -> Planned:
+def plan_on(backend: Backend, asked: Job, parents: tuple[Parent, ...], is_dry_run: bool = False) -> Planned:
     _check_support(backend, asked, parents)
     token = os.urandom(8).hex()
-    job = site_rules.apply(asked, backend.target)
+    job = with_defaults(backend, asked)
     staged = staging.decide(backend, job, token)
     job = job._replace(workdir=staged.workdir)
 
     def plan_for(variant: Job) -> Plan:
-        return place(backend, variant, parents, token)
+        return place(backend, variant, parents, token, asks=is_dry_run)
 
     plan, module = _with_toolkit(backend, job, job.toolkit, plan_for) if job.toolkit else (plan_for(job), None)
     stack = None
@@ -145,14 +155,24 @@ def _best_of(names: list[str], plan_for: Callable[[str], Planned]) -> Planned:
     )
 
 
-def plan_request(client: Client, request: Request) -> Planned:
+def plan_request(client: Client, request: Request, is_dry_run: bool = False) -> Planned:
+    """For a dry run, the scheduler is asked whether it would take the job."""
     targets = {target.name: target for target in registry.named_targets(request.on, client.settings)}
     parents, failed_parent = _parents(client, request.job)
 
     def plan_for(name: str) -> Planned:
-        return plan_on(client.open(targets[name]), request.job, parents)
+        return plan_on(client.open(targets[name]), request.job, parents, is_dry_run)
 
-    planned = plan_for(*targets) if len(targets) == 1 else _best_of(list(targets), plan_for)
+    return _doomed_by(failed_parent, plan_for(*targets) if len(targets) == 1 else _best_of(list(targets), plan_for))
+
+
+def plan_again(client: Client, backend: Backend, job: Job) -> Planned:
+    """Plans a job whose target has been chosen before."""
+    parents, failed_parent = _parents(client, job)
+    return _doomed_by(failed_parent, plan_on(backend, job, parents))
+
+
+def _doomed_by(failed_parent: str | None, planned: Planned) -> Planned:
     if not failed_parent:
         return planned
     warning = f"{failed_parent} did not succeed, so this job is cancelled at once"

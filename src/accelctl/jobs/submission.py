@@ -10,7 +10,7 @@ from accelctl.jobs.planning import Planned, plan_on
 from accelctl.jobs.store import Record, needs_of
 from accelctl.model.errors import Error, NotQueued, Unreachable
 from accelctl.model.plan import Handle
-from accelctl.model.progress import Progress, unreported
+from accelctl.model.progress import Progress, Warn, unreported
 from accelctl.runner import parents, rundir
 
 _TRIES = 3
@@ -37,7 +37,7 @@ def _write_run_dir(planned: Planned, job_id: str, progress: Progress) -> None:
     )
 
 
-def _hand_over(planned: Planned, job_id: str, progress: Progress) -> tuple[str, ...]:
+def _hand_over(planned: Planned, job_id: str, progress: Progress, warn: Warn) -> tuple[str, ...]:
     _write_run_dir(planned, job_id, progress)
     if planned.failed_parent:
         reason = parents.failure_reason(planned.failed_parent)
@@ -46,7 +46,7 @@ def _hand_over(planned: Planned, job_id: str, progress: Progress) -> tuple[str, 
     elif planned.job.interactive:
         planned.backend.attach(planned.plan)
     else:
-        return planned.backend.start(planned.plan)
+        return planned.backend.start(planned.plan, warn)
     return ()
 
 
@@ -91,20 +91,26 @@ def _new_record(planned: Planned) -> Record:
 
 
 def submit(
-    client: Client, planned: Planned, progress: Progress = unreported, begun: Callable[[Record], None] = lambda _: None
+    client: Client,
+    planned: Planned,
+    progress: Progress = unreported,
+    begun: Callable[[Record], None] = lambda _: None,
+    warn: Warn = lambda _: None,
 ) -> Record:
     """If this raises, nothing runs and no record is left, or else the error names the record.
 
-    `begun` is told of the job once it is queued or, for a shell, before it takes the terminal.
+    `begun` is told of the job once it is queued or, for a shell, before it takes the terminal. `warn` is told if the
+    scheduler took the job in another form than was planned.
     """
     record = client.store.add(_new_record(planned))
     if planned.job.interactive:
         begun(record)
     fenced: list[Handle] = []
+    warnings: list[str] = []
     native_ids: tuple[str, ...] | None = None
     while native_ids is None:
         try:
-            native_ids = _hand_over(planned, record.id, progress)
+            native_ids = _hand_over(planned, record.id, progress, warnings.append)
         except (Error, OSError, KeyboardInterrupt) as error:
             try:
                 native_ids = _find_or_fence(planned, error)
@@ -135,6 +141,8 @@ def submit(
         client.store.note_numbers(record.id, native_ids)
     if fenced:
         _drop_strays(planned, fenced)
+    for warning in warnings:
+        warn(warning)
     if not planned.job.interactive:
         begun(record)
     return record

@@ -73,6 +73,7 @@ def _array_outcome(views: Mapping[int, Json]) -> dict[str, Any]:
     return {
         "state": state,
         "reason": reason,
+        "cause": first.get("cause"),
         "exit_code": first.get("exit_code") if state in FINAL_STATES else None,
         "task_counts": {each: counts[each] for each in _PRECEDENCE if counts[each]},
         "failed_tasks": failed,
@@ -86,7 +87,7 @@ def summarise(record: Record, evidence: Evidence, task: int | None = None) -> St
         outcome = _array_outcome(views)
     else:
         (view,) = views.values()
-        outcome = {key: view.get(key) for key in ("state", "reason", "exit_code")}
+        outcome = {key: view.get(key) for key in ("state", "reason", "cause", "exit_code")}
 
     def values(key: str) -> list[Any]:
         return [view[key] for view in views.values() if view.get(key)]

@@ -174,7 +174,8 @@ class Watcher:
                         backend.host.call(rundir.conclude, run_dir, some, *self._cause(backend, job, sighting, started))
             self._survey(backend, [job])
 
-    def _cause(self, backend: Backend, job: Tracked, sighting: Sighting | None, started: bool) -> tuple[str, str]:
+    def _cause(self, backend: Backend, job: Tracked, sighting: Sighting | None, started: bool) -> tuple[str, ...]:
+        """The state and the reason, and a code for the cause if there is one."""
         if job.stop:
             return job.stop["state"], job.stop["reason"]
         if started and job.record.interactive and (sighting is None or sighting.reason == rundir.NO_RESULT):
@@ -189,10 +190,14 @@ class Watcher:
         if sighting and sighting.state != "failed":
             return sighting.state, sighting.reason or ""
         run_dir = job.record.handle.run_dir
-        reason = sighting.reason if sighting else "it left the queue without starting"
+        reason = sighting.reason or "" if sighting else "it left the queue without starting"
         words = backend.host.call(logs.scheduler_words, run_dir)
-        unshared = f" (can the nodes see {run_dir}? The setting root moves it)" if sighting else ""
-        return "failed", f"{reason}: {words}" if words else f"{reason}{unshared}"
+        if words is None and reason == rundir.NO_RESULT:
+            reason = f"it never started, most likely because the nodes cannot write to {job.record.handle.root}"
+            return "failed", reason, rundir.ROOT_UNUSABLE
+        if words is None and sighting is None and job.record.handle.native_ids:
+            return "failed", reason, rundir.LEFT_QUEUE
+        return "failed", f"{reason}: {words}" if words else reason
 
     def _settle(self, backend: Backend, jobs: list[Tracked]) -> None:
         for job in jobs:

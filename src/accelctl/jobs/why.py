@@ -17,7 +17,6 @@ from accelctl.model.finding import Finding
 from accelctl.model.job import Job, Reference
 from accelctl.model.plan import Inspection, Plan
 from accelctl.model.status import Status
-from accelctl.placement import site_rules
 from accelctl.runner import logs, ranges, rundir
 from accelctl.slurm_syntax import reasons
 from accelctl.stack.snapshot import Snapshot
@@ -40,7 +39,7 @@ class Answer(NamedTuple):
 
 def _plan(backend: Backend, job: Job, token: str) -> Plan | None:
     try:
-        return planning.place(backend, site_rules.apply(job, backend.target), (), token)
+        return planning.draft(backend, planning.with_defaults(backend, job), (), token)
     except (Unsatisfiable, BadInput):
         return None
 

@@ -15,10 +15,29 @@ class BadInput(Error):
     exit_code = 2
 
 
+class UnknownName(BadInput):
+    """The site has no queue, or parallel environment, of that name."""
+
+    def __init__(self, kind: str, name: str, known: Iterable[str], near: Iterable[str] = ()) -> None:
+        known = list(dict.fromkeys(known))
+        super().__init__(f"unknown {kind} {name!r}.{did_you_mean(name, near or known)} There are: {', '.join(known)}.")
+        self.name = name
+
+
 class Unsatisfiable(Error):
     """Nothing on the target could ever run the job."""
 
     exit_code = 2
+
+
+class Refused(Unsatisfiable):
+    """The scheduler said no, so nothing was queued."""
+
+    def __init__(self, scheduler: str, said: str, is_over_limit: bool = False) -> None:
+        super().__init__(f"{scheduler} refused the job: {said.rstrip('.')}. --dry-run shows what was asked of it.")
+        self.said = said.rstrip(".")
+        #: The user has too many jobs there, which time will mend.
+        self.is_over_limit = is_over_limit
 
 
 class Unreachable(Error):

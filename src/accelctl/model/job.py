@@ -78,6 +78,8 @@ class Job(NamedTuple):
     memory_mb: int | None = None
     #: In seconds, for each attempt of each task.
     time_limit: int | None = None
+    #: A guess at how long it runs, in seconds. It helps to choose a queue, and ends nothing.
+    expected_time: int | None = None
     warning: TimeWarning | None = None
     spot: bool = False
     retries: int = 0
@@ -104,6 +106,8 @@ class Job(NamedTuple):
     #: `queue` and `native` are a site's own choice, made in its fsl_sub.yml, and go to the scheduler as they are.
     #: The site hands out the GPUs. With no scheduler, the job starts at once and sees its caller's.
     verbatim: bool = False
+    #: Leaves CUDA_VISIBLE_DEVICES as the site sets it, though the job asks for no GPU.
+    keeps_gpus: bool = False
     #: If false, a scheduler's job gets only `env` and what the scheduler sets.
     inherits_env: bool = True
     #: The type of each slice, such as v6e-16.

@@ -4,11 +4,14 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from accelctl.model.errors import Unsatisfiable
+from accelctl.model.errors import Refused, Unsatisfiable
 from accelctl.model.finding import Finding
 from accelctl.model.gpu import Card
 from accelctl.model.job import Job
 from accelctl.model.status import Status
+
+#: The most forms of one job that a scheduler is asked to take.
+MOST_FORMS = 16
 
 
 class Handle(NamedTuple):
@@ -64,6 +67,28 @@ class Cost(NamedTuple):
     guards: tuple[str, ...]
 
 
+class Form(NamedTuple):
+    """One way to ask a scheduler for a job. Each of a job's forms gives it all that the user asked for."""
+
+    #: What sets it apart from the job's other forms. The site's answer is remembered under this.
+    key: str
+    commands: tuple[tuple[str, ...], ...]
+    choice: str
+    starts_now: bool = False
+    warnings: tuple[str, ...] = ()
+    cards: tuple[Card, ...] = ()
+    in_service: bool = True
+    #: The partitions or queues in which the job may run, and the QOS that is named.
+    queues: tuple[str, ...] = ()
+    qos: str | None = None
+    #: Above 0 for a last resort, such as a partition that charges for whole nodes.
+    rank: int = 0
+    #: Why the site's visible rules would not run it. It is sent only if the site itself says yes.
+    doubt: str | None = None
+    #: The site has said yes to it in spite of a doubt.
+    was_doubtful: bool = False
+
+
 class Plan(NamedTuple):
     """Every decision about a job, as data. A dry run prints it and a real run carries it out."""
 
@@ -87,6 +112,24 @@ class Plan(NamedTuple):
     #: For a cloud: a request for each `place` in which the job may run, the best first.
     requests: tuple[Mapping[str, Any], ...] = ()
     cost: Cost | None = None
+    #: For a scheduler: the job with the site's defaults filled in, and the forms to try, in order.
+    job: Job | None = None
+    forms: tuple[Form, ...] = ()
+    #: Those that the site has said no to while the job was planned.
+    turned_down: tuple[tuple[Form, Refused | None], ...] = ()
+    #: A warning that is given only until a job has been submitted with it.
+    advice: str | None = None
+
+    def showing(self, form: Form) -> "Plan":
+        """The plan with that form's commands and description."""
+        return self._replace(
+            commands=form.commands,
+            choice=form.choice,
+            starts_now=form.starts_now,
+            warnings=(*form.warnings, *filter(None, [self.advice])),
+            cards=form.cards,
+            in_service=form.in_service,
+        )
 
 
 class Inspection(NamedTuple):

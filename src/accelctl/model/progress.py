@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 #: Called with what is being done, how much is done, and how much there is (None if that is unknown).
 Progress = Callable[[str, float, float | None], None]
+#: Called with something that the user should know.
+Warn = Callable[[str], None]
 
 
 def unreported(activity: str, done: float, total: float | None) -> None:

@@ -56,6 +56,8 @@ class Status(NamedTuple):
     cost: float | None = None
     hourly_cost: float | None = None
     worst_cost: float | None = None
+    #: A code for the reason, where there is one.
+    cause: str | None = None
 
     @property
     def finished(self) -> bool:

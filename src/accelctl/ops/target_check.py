@@ -7,15 +7,24 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from accelctl.backends.base import Backend
-from accelctl.jobs import gpu_counts, preparation, toolkits
+from accelctl.jobs import cleaning, gpu_counts, listing, planning, preparation, submission, toolkits
 from accelctl.jobs.client import Client
-from accelctl.model.errors import Error
-from accelctl.model.job import Job
+from accelctl.jobs.planning import Planned
+from accelctl.jobs.root_search import RootSearch, needs_other_root
+from accelctl.jobs.store import asked_by
+from accelctl.jobs.watcher import Watcher, wait
+from accelctl.model.errors import Error, Unsatisfiable
+from accelctl.model.gpu import Need
+from accelctl.model.job import Job, Reference
+from accelctl.model.status import Status
 from accelctl.runner import commands, files, rundir
 from accelctl.settings.targets import Target
 from accelctl.transport.ssh import Ssh
 
 _PATIENCE = 120
+_NODE_PATIENCE = 60
+_RECENT_JOBS = 20
+_CLUSTERS = ("slurm", "gridengine")
 
 
 class Step(NamedTuple):
@@ -50,12 +59,63 @@ def _storage(backend: Backend) -> str:
 
 def _gpus(backend: Backend) -> str:
     counts = gpu_counts.count_gpus(backend)
-    return ", ".join(f"{count.total} x {count.model} ({count.free} free)" for count in counts) or "none"
+    said = (f"{e.total} x {e.model} ({e.free} free)" if e.total else f"{e.model} (not counted)" for e in counts)
+    return ", ".join(said) or "none"
 
 
-def _scheduler(backend: Backend) -> str:
-    plan = backend.plan(Job("check", "/", command=("true",), time_limit=60), (), "0")
-    return f"{backend.target.backend} would take a small job: {plan.choice}"
+def _small_job(client: Client, backend: Backend) -> Planned:
+    """Plans a job that does nothing. It is for the nodes on which a recent job found no usable root, if one did."""
+    recent = listing.read_records(client, client.store.ids()[-_RECENT_JOBS:])[0]
+    here = [each for each in recent if each.handle.target == backend.target.name]
+    like = [asked_by(each) for each in here if each.final and needs_other_root(each.final)]
+    job = (like[-1] if like else Job("", ""))._replace(
+        name="accelctl-check", workdir="/", named_workdir="/", command=("true",), time_limit=60, nodes=1
+    )
+    try:
+        return planning.plan_on(backend, job, (), is_dry_run=True)
+    except Unsatisfiable as error:
+        if job.gpu or not backend.offers():
+            raise
+        try:  # some sites take only GPU jobs
+            return planning.plan_on(backend, job._replace(gpu=Need()), (), is_dry_run=True)
+        except Unsatisfiable:
+            raise error from None
+
+
+def _scheduler(client: Client, backend: Backend) -> str:
+    if backend.target.backend not in _CLUSTERS:
+        choice = backend.plan(Job("check", "/", command=("true",), time_limit=60), (), "0").choice
+    else:
+        choice = _small_job(client, backend).plan.choice
+    return f"{backend.target.backend} would take a small job: {choice}"
+
+
+def _run_small_job(client: Client, backend: Backend) -> Status:
+    """Leaves nothing behind, whether or not the job has started in time."""
+    record = submission.submit(client, _small_job(client, backend))
+    try:
+        return wait(Watcher(client, [record]), [Reference(record.id)], _NODE_PATIENCE)[0]
+    finally:
+        cleaning.clean(client, [record.id], None, force=True, dry_run=False)
+
+
+def _nodes(client: Client, backend: Backend) -> str:
+    """Tries the root with a job, and looks for another if the nodes cannot use it."""
+    status, root = _run_small_job(client, backend), backend.host.root
+    search = RootSearch(client, backend, None if backend.host.ssh else os.getcwd())
+    while needs_other_root(status):
+        if (other := search.next_backend()) is None:
+            raise Error(f"the nodes cannot write to {root}; {search.advice()}.")
+        status = _run_small_job(client, other)
+    if status.started is None and status.finished:
+        raise Error(f"a small job did not start: {status.reason}.")
+    if status.started is None:
+        return f"not checked: a small job did not start within {_NODE_PATIENCE} s ({status.reason})"
+    if search.root == root:
+        return f"a small job on {', '.join(status.hosts)} could write to {root}"
+    if backend.target.root:
+        raise Error(f"the nodes cannot write to {root}, which the setting root names. They can write to {search.root}.")
+    return f"the nodes cannot write to {root}; {search.keep()}"
 
 
 def _toolkit(backend: Backend) -> str:
@@ -104,8 +164,10 @@ def check(client: Client, target: Target) -> Iterator[Step]:
         yield "python", greet
         backend = opened[0]
         yield "root", lambda: _storage(backend)
-        yield "queue" if backend.target.backend == "host" else "scheduler", lambda: _scheduler(backend)
+        yield "queue" if backend.target.backend == "host" else "scheduler", lambda: _scheduler(client, backend)
         yield "gpus", lambda: _gpus(backend)
+        if backend.target.backend in _CLUSTERS:
+            yield "nodes", lambda: _nodes(client, backend)
         if backend.target.toolkit:
             yield "toolkit", lambda: _toolkit(backend)
         if backend.target.modules or backend.target.setup:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from accelctl.model.job import Job
 from accelctl.model.units import format_duration, format_size
-from accelctl.placement.fit import Wish, explain
-from accelctl.placement.gridengine_site import Complex, Gpus, Instance, Site, memory_resources, whole
+from accelctl.placement.fit import Wish, explain, might_fit
+from accelctl.placement.gridengine_gpus import Gpus
+from accelctl.placement.gridengine_site import Complex, Instance, Site, memory_resources, whole
 from accelctl.settings.targets import Target
 
 MIB = 2**20
@@ -29,6 +30,27 @@ class Demand(NamedTuple):
     parallel_env: str | None = None
     #: The driver's names for cards that would not do, by which the runner checks the site's word.
     unfit_gpus: tuple[str, ...] = ()
+    #: The user's own options that say whose job it is, which every helper job needs too.
+    owner_options: tuple[str, ...] = ()
+    #: Whether a card that might fit will do. The runner checks it.
+    is_lenient: bool = False
+
+    @property
+    def defaults(self) -> dict[str, str]:
+        """The site's default requests that neither the user nor the job's GPUs replace."""
+        replaced = {*self.resources, *(each.name for each in (self.gpus.counter, self.gpus.switch) if each)}
+        if self.job.gpu:
+            replaced.update(self.gpus.model_flags, [self.gpus.model.name] if self.gpus.model else [])
+        return {name: value for name, value in self.site.default_requests.items() if name not in replaced}
+
+    @property
+    def gpu_slots(self) -> int:
+        """The slots that the job needs for its GPUs, where a slot stands for one."""
+        return self.job.gpu.number if self.job.gpu and not self.gpus.counter else 0
+
+    @property
+    def named_parallel_env(self) -> str | None:
+        return self.parallel_env or (self.gpus.parallel_env if self.gpu_slots else None) or self.target.parallel_env
 
     @property
     def project(self) -> str | None:
@@ -38,14 +60,15 @@ class Demand(NamedTuple):
 def slots_needed(instance: Instance, demand: Demand) -> int:
     """A queue's memory limit is for each slot, so a job that needs more memory takes more slots."""
     job, most = demand.job, min(instance.limits.values(), default=None)
-    return max(job.cpus or 1, math.ceil(job.memory_mb * MIB / most) if job.memory_mb and most else 1)
+    for_memory = math.ceil(job.memory_mb * MIB / most) if job.memory_mb and most else 1
+    return max(job.cpus or 1, for_memory, demand.gpu_slots)
 
 
 def parallel_envs(instance: Instance, demand: Demand, slots: int) -> list[str]:
-    named = demand.parallel_env or demand.target.parallel_env
+    named = demand.named_parallel_env
     # Slots on other hosts would take a share of the job's GPUs with them.
     counter = demand.gpus.counter
-    may_spread = named and not (demand.job.gpu and counter and counter.consumable == "YES")
+    may_spread = named and not (demand.job.gpu and (counter is None or counter.consumable == "YES"))
     return [
         each.name
         for each in demand.site.parallel_envs
@@ -58,12 +81,13 @@ def parallel_envs(instance: Instance, demand: Demand, slots: int) -> list[str]:
 
 
 def is_parallel(demand: Demand, slots: int) -> bool:
-    return slots > 1 or demand.parallel_env is not None
+    return slots > 1 or demand.parallel_env is not None or bool(demand.gpu_slots and demand.gpus.parallel_env)
 
 
 def memory_booked(resource: Complex, demand: Demand, slots: int) -> float:
     """In bytes, for the whole job."""
-    usual = resource.default * (slots if resource.consumable == "YES" else 1)
+    each = demand.site.default_amounts.get(resource.name, resource.default)
+    usual = each * (slots if resource.consumable == "YES" else 1)
     return demand.job.memory_mb * MIB if demand.job.memory_mb else usual * (resource.name not in demand.resources)
 
 
@@ -81,13 +105,14 @@ def _closed(instance: Instance, demand: Demand) -> str | None:
 
 
 def _lacks_gpus(instance: Instance, demand: Demand) -> str | None:
-    counter, wish = demand.gpus.counter, demand.wish
+    wish, total = demand.wish, demand.gpus.number_in(instance)
     if wish is None:
         return None
-    if counter is None or not instance.capacity.get(counter.name):
+    if not total:
         return "no GPUs"
-    card, total = demand.gpus.offers[instance.host].card, whole(instance.capacity[counter.name])
-    if fault := explain(card, wish, card.label or instance.queue):
+    card = demand.gpus.offers[instance.host].card
+    # A queue may hold several models, so it is hosts that the user is told to name.
+    if (fault := explain(card, wish, card.label or "NODES")) and not (demand.is_lenient and might_fit(card, wish)):
         return f"{card.name} {fault}"
     if total < wish.need.number:
         return f"only {total} x {card.name} on a node, and the job asks for {wish.need.number}"
@@ -98,10 +123,12 @@ def _too_small(instance: Instance, demand: Demand) -> str | None:
     job, slots, has = demand.job, slots_needed(instance, demand), whole(instance.capacity.get("slots", 0))
     for_memory = f" for its memory, at {format_size(min(instance.limits.values(), default=0) / MIB)} a slot"
     if slots > has:
-        return f"only {has} slot(s), and the job needs {slots}" + for_memory * (slots > (job.cpus or 1))
+        return f"only {has} slot(s), and the job needs {slots}" + for_memory * (
+            slots > max(job.cpus or 1, demand.gpu_slots)
+        )
     if is_parallel(demand, slots):
         if not parallel_envs(instance, demand, slots):
-            named = demand.parallel_env or demand.target.parallel_env or "that keeps a job on one host"
+            named = demand.named_parallel_env or "that keeps a job on one host"
             return f"no parallel environment {named} that gives you {slots} slots"
     elif "BATCH" not in instance.kinds and not (job.interactive and instance.kinds):
         return "takes only interactive jobs" if instance.kinds else "takes only parallel jobs"
@@ -114,14 +141,15 @@ def _too_small(instance: Instance, demand: Demand) -> str | None:
 
 def _unwanted(instance: Instance, demand: Demand) -> str | None:
     """By the user's own requests, as far as they are simple, and by those that the site insists on."""
-    for name, wanted in demand.resources.items():
+    for name, wanted in {**demand.defaults, **demand.resources}.items():
         if name in instance.texts and not re.search(r"[&!(]", wanted):
             values = {instance.texts[name].lower(), instance.texts[name].lower().partition(".")[0]}
             if not any(fnmatchcase(value, each) for value in values for each in wanted.lower().split("|")):
                 return f"its {name} is not {wanted}"
     job, gpus = demand.job, demand.gpus
-    asked = {"slots", "h_rt", *demand.resources}
-    asked.update(each.name for each in (gpus.counter, gpus.model) if each and job.gpu)
+    asked = {"slots", "h_rt", *demand.resources, *demand.defaults}
+    if job.gpu:
+        asked.update(gpus.model_flags, (each.name for each in (gpus.counter, gpus.model, gpus.switch) if each))
     asked.update(each.name for each in memory_resources(demand.site, demand.target, [instance]) if job.memory_mb)
     forced = [name for name in instance.stated - asked if demand.site.complexes[name].requestable == "FORCED"]
     return f"takes only jobs that ask for {min(forced)}" if forced else None

@@ -35,6 +35,8 @@ def apply(job: Job, target: Target) -> Job:
         modules=tuple(dict.fromkeys((*target.modules, *job.modules))),
         setup=(*target.setup, *job.setup),
     )
+    if not (job.time_limit or job.expected_time or job.verbatim):
+        job = job._replace(time_limit=target.time)
     if not job.gpu:
         return job
     number = job.gpu.number
@@ -52,9 +54,5 @@ def with_gpu_memory(job: Job, target: Target, cards: Sequence[Card]) -> Job:
     if unknown := [card.label or "an unnamed GPU" for card in cards if card.memory_gb is None]:
         reason = f"add the GPU's memory to a job's, and that of {unknown[0]} is not known; name it under [gpu_names]"
         raise refusal(target.name, [Rejection("the site's rules", reason)])
-    most = max(
-        size
-        for card in cards
-        for size in ([card.stated_memory_gb] if card.stated_memory_gb else [model.memory_gb for model in card.models])
-    )
+    most = max(card.most_memory_gb or 0 for card in cards)
     return job._replace(memory_mb=(job.memory_mb or 0) + math.ceil(most * 1024) * job.gpu.number)

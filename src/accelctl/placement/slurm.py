@@ -1,259 +1,326 @@
-"""Turns a request into partitions, a GRES string and nodes to keep off.
+"""Lists the ways to ask Slurm for a job, from the plainest to the last resort.
 
-Slurm is left free to start the job on whichever fitting node frees first. Features are never used to ask for a
-card, because on a node with two models `-C a100 --gres gpu:1` can be given the other one.
+The site is the authority. The first way asks for the least, and the others are for a site that refuses it. All of them
+give the job a fitting card and what else the user asked for.
 """
 
-from collections.abc import Collection
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
-from accelctl.model.errors import BadInput, did_you_mean
-from accelctl.model.gpu import Card, Need, Offer
+from accelctl.model.gpu import Card, Offer
 from accelctl.model.job import Job
-from accelctl.model.plan import Rejection, refusal
+from accelctl.model.plan import MOST_FORMS, Rejection, refusal
 from accelctl.model.units import format_duration, format_size
-from accelctl.placement import slurm_partitions
-from accelctl.placement.fit import Wish, is_preferred, preference
-from accelctl.placement.slurm_nodes import Candidate, assess, holds_memory
+from accelctl.placement import slurm_gres
+from accelctl.placement.drawbacks import Rank, is_named_for_gpus
+from accelctl.placement.fit import Wish
+from accelctl.placement.slurm_drawbacks import gives_whole_nodes, is_preemptible
+from accelctl.placement.slurm_gres import TypeChoice, can_serve, can_start
+from accelctl.placement.slurm_limits import longest_time
+from accelctl.placement.slurm_nodes import Candidate, assess
+from accelctl.placement.slurm_routes import Route, find_routes
 from accelctl.placement.slurm_site import Site
-from accelctl.runner import ranges
 from accelctl.slurm_syntax.hostlist import fold
-from accelctl.slurm_syntax.site import Partition
+from accelctl.slurm_syntax.site import Node
 
-_Members = dict[Partition, list[Candidate]]
+_MOST_ALONE = 5
+_MOST_DOUBTS = 4
+#: A default of this many MiB or fewer is too little for most GPU jobs.
+_LITTLE_MEMORY = 4096
+#: The doubt about a job that names no partition, where the default one would not run it.
+_LEFT_TO_SITE = "leaves the partition to the site"
 
 
 class Placement(NamedTuple):
+    #: Those to name. With none, the site chooses.
     partitions: tuple[str, ...]
     gres: str | None
     excluded: tuple[str, ...]
     choice: str
-    starts_now: bool
-    rejected: tuple[Rejection, ...]
-    warnings: tuple[str, ...]
-    cards: tuple[Card, ...]
-    in_service: bool
+    qos: str | None = None
+    starts_now: bool = False
+    warnings: tuple[str, ...] = ()
+    cards: tuple[Card, ...] = ()
+    in_service: bool = True
     #: The shortest limit that Slurm may give a job that states none.
-    default_time: int | None
+    default_time: int | None = None
+    #: The limit to ask for if the default would end the job before its expected time. 0 is none.
+    lifted_time: int | None = None
+    #: The partitions in which the job may run.
+    queues: tuple[str, ...] = ()
+    rank: Rank = Rank.NONE
+    doubt: str | None = None
 
 
-def _requested_partitions(job: Job, site: Site) -> list[Partition]:
-    if not job.queue:
-        return list(site.partitions)
-    by_name = {partition.name: partition for partition in site.partitions}
-    names = [name.strip() for name in job.queue.split(",")]
-    for name in names:
-        if name not in by_name:
-            raise BadInput(f"unknown partition {name!r}.{did_you_mean(name, by_name)} There are: {', '.join(by_name)}.")
-    return [by_name[name] for name in names]
+class Placements(NamedTuple):
+    ways: list[Placement]
+    rejected: tuple[Rejection, ...]
+    #: Something to tell the user the first time that it applies at this site.
+    advice: str | None = None
 
 
-def _usable(job: Job, site: Site, candidates: list[Candidate], rejected: list[Rejection]) -> _Members:
-    """The partitions that the job may use, each with its fitting nodes."""
-    usable = {}
-    for partition in _requested_partitions(job, site):
-        fitting = [each for each in candidates if not each.rejection and partition.name in each.node.partitions]
-        members = [each for each in fitting if holds_memory(each.node, partition, job)]
-        reason = slurm_partitions.why_unusable(partition, job, site) if fitting else None
-        if fitting and not members:
-            reason = f"allows only {format_size(partition.max_memory_per_cpu_mb or 0)} of memory for each CPU"
-        elif members and len(members) < job.nodes and not reason:
-            reason = f"has only {len(members)} node(s) that fit, and the job asks for {job.nodes}"
-        if reason:
-            rejected.append(Rejection(f"partition {partition.name}", reason))
-        elif members:
-            usable[partition] = members
-        elif job.queue:
-            rejected.append(Rejection(f"partition {partition.name}", "has no node that fits"))
-    return usable
+class _Way(NamedTuple):
+    routes: Sequence[Route]
+    names_partitions: bool
+    gpus: TypeChoice
+    #: How many changes it is from the plainest way of its rank.
+    distance: int
+    doubt: str | None = None
 
 
-def _restrict(usable: _Members, nodes: list[Candidate], job: Job) -> _Members:
-    by_name = {each.node.name: each for each in nodes}
-    kept = {
-        partition: [by_name[each.node.name] for each in members if each.node.name in by_name]
-        for partition, members in usable.items()
-    }
-    return {partition: members for partition, members in kept.items() if len(members) >= job.nodes}
+def _nodes(routes: Sequence[Route]) -> list[Candidate]:
+    return list({each.node.name: each for route in routes for each in route.nodes}.values())
 
 
-def _nodes(usable: _Members) -> list[Candidate]:
-    return list({each.node.name: each for members in usable.values() for each in members}.values())
-
-
-def _room(candidate: Candidate, job: Job) -> int:
-    """How many of the job's tasks the node could start now."""
-    node = candidate.node
-    rooms = [node.free_cpus // (job.cpus or 1), node.free_memory_mb // (job.memory_mb or 1)]
-    if job.gpu:
-        rooms.append(sum(offer.free for offer in candidate.fit) // job.gpu.number)
-    return min(rooms)
-
-
-def _can_start(nodes: list[Candidate], job: Job) -> bool:
-    return sum(_room(each, job) > 0 for each in nodes) >= job.nodes
-
-
-def _can_serve(nodes: list[Candidate], job: Job) -> bool:
-    return sum(each.node.in_service for each in nodes) >= job.nodes
-
-
-def _only(candidates: list[Candidate], offers: list[Offer], need: Need) -> list[Candidate]:
-    """The nodes that still have enough cards if just these count as fit."""
-    wanted = set(offers)
-    narrowed = [
-        each._replace(
-            fit=tuple(offer for offer in each.fit if offer in wanted),
-            unfit=each.unfit + tuple(offer for offer in each.fit if offer not in wanted),
-        )
-        for each in candidates
-    ]
-    return [each for each in narrowed if sum(offer.total for offer in each.fit) >= need.number]
-
-
-def _prefer_for_workload(nodes: list[Candidate], job: Job, need: Need) -> list[Candidate]:
-    """Slurm has no preference among types, so we insist on the preferred cards only if they can take the job now."""
-    preferred = _only(nodes, [offer for each in nodes for offer in each.fit if is_preferred(offer.card, need)], need)
-    at_once = len(ranges.expand(job.tasks))
-    if job.array and job.array.limit:
-        at_once = min(at_once, job.array.limit)
-    has_room = _can_start(preferred, job) and sum(_room(each, job) for each in preferred) >= at_once * job.nodes
-    return preferred if has_room and not job.after else nodes
-
-
-def choose_type(nodes: list[Candidate], job: Job, need: Need, warnings: list[str]) -> tuple[str, list[Candidate]]:
-    """The GRES type to ask for (empty for any), and the nodes where that can only give fitting cards."""
-    types = sorted({offer.card.label for each in nodes for offer in each.fit})
-    if len(types) == 1 and types[0]:
-        return types[0], nodes
-    clean = [each for each in nodes if not each.unfit]
-    if _can_serve(clean, job) or (len(clean) >= job.nodes and not _can_serve(nodes, job)):
-        return "", clean
-    pinned = {
-        kind: _only(nodes, [offer for each in nodes for offer in each.fit if offer.card.label == kind], need)
-        for kind in filter(None, types)
-    }
-    pinned = {kind: members for kind, members in pinned.items() if len(members) >= job.nodes}
-    if not pinned:
-        return "", clean
-
-    def merit(kind: str) -> tuple[object, ...]:
-        members = pinned[kind]
-        busy = not _can_start(members, job)
-        working = sum(each.node.in_service for each in members)
-        return busy, -working * busy, preference(members[0].fit[0].card, need)
-
-    kind = min(pinned, key=merit)
-    others = ", ".join(each for each in types if each and each != kind)
-    warnings.append(
-        f"every fitting node also has an unfit card, so the job is pinned to {kind}"
-        + (others and f" and will not use {others}")
+def _restricted(routes: Sequence[Route], nodes: Sequence[Candidate], job: Job) -> list[Route]:
+    """The routes that still have enough nodes when only these count."""
+    kept = {each.node.name: each for each in nodes}
+    narrowed = (
+        route._replace(nodes=[kept[each.node.name] for each in route.nodes if each.node.name in kept])
+        for route in routes
     )
-    return kind, pinned[kind]
+    return [route for route in narrowed if len(route.nodes) >= job.nodes]
 
 
-def _for_cpu_job(usable: _Members, site: Site) -> _Members:
-    """Leaves the GPU partitions alone if there is anywhere else."""
-    with_gpus = {name for node in site.nodes if node.gpus for name in node.partitions}
-    default = {partition: members for partition, members in usable.items() if partition.is_default}
-    plain = {partition: members for partition, members in usable.items() if partition.name not in with_gpus}
-    return default or plain or usable
+def _long_enough(routes: Sequence[Route], job: Job, site: Site) -> Sequence[Route]:
+    """Those that allow the job's expected time, or else those that come nearest."""
+    if not job.expected_time or job.time_limit:
+        return routes
+    limits = [longest_time(each.partition, job._replace(qos=each.qos or job.qos), site) or math.inf for each in routes]
+    needed = min(job.expected_time, max(limits, default=0))
+    return [route for route, limit in zip(routes, limits, strict=True) if limit >= needed]
 
 
-def _without_drawbacks(
-    usable: _Members, job: Job, site: Site, rejected: list[Rejection], warnings: list[str]
-) -> _Members:
-    drawbacks = {each: reason for each in usable if (reason := slurm_partitions.drawback(each, job, site))}
-    if job.queue or len(drawbacks) == len(usable):
-        warnings.extend(f"partition {each.name} {reason}" for each, reason in drawbacks.items())
-        return usable
-    rejected.extend(Rejection(f"partition {each.name}", reason) for each, reason in drawbacks.items())
-    return {partition: members for partition, members in usable.items() if partition not in drawbacks}
+def _partition_choices(routes: Sequence[Route], job: Job, site: Site) -> Iterator[tuple[Sequence[Route], bool]]:
+    """Yields the routes to take together, and whether to name their partitions."""
+    default = [each for each in routes if each.partition.is_default and can_serve(each.nodes, job)]
+    others = [each for each in routes if not each.partition.is_default]
+    wants_others = job.spot and any(
+        is_preemptible(each.partition, [one.node for one in each.nodes], job, site) for each in others
+    )
+    # With no GRES to ask for, only the partition gives a job its GPUs.
+    may_leave_out = not job.queue and (site.counts_gpus or not job.gpu)
+    if default and not job.queue and not wants_others:
+        yield default, not may_leave_out
+    # Slurm refuses a list of partitions from a user who has an association with one.
+    if len(routes) > 1 and not any(each.partition for each in site.associations(job)):
+        yield routes, True
+
+    def merit(route: Route) -> tuple[bool, ...]:
+        is_likely = bool(job.gpu) == is_named_for_gpus(route.partition.name)
+        return not can_serve(route.nodes, job), not can_start(route.nodes, job), not is_likely
+
+    is_hidden = routes[0].nodes[0].node.is_hidden  # then any of them may be the only one with the GPUs
+    for route in sorted(routes, key=merit)[: MOST_FORMS if is_hidden else _MOST_ALONE]:
+        yield [route], True
+    if default and may_leave_out and wants_others:
+        yield default, False
 
 
-def _grouped(reasons: dict[str, str]) -> list[Rejection]:
+def _type_choices(routes: Sequence[Route], job: Job) -> list[TypeChoice]:
+    return slurm_gres.type_choices(_nodes(routes), job, job.gpu) if job.gpu else [TypeChoice("", _nodes(routes))]
+
+
+def _ways_by(routes: Sequence[Route], job: Job, site: Site, distance: int) -> Iterator[_Way]:
+    """Yields the ways to use routes that share a rank and a QOS."""
+    if job.gpu:
+        routes = _restricted(routes, slurm_gres.prefer_for_workload(_nodes(routes), job, job.gpu), job) or routes
+    for at, (taken, names_partitions) in enumerate(_partition_choices(routes, job, site)):
+        for changes, gpus in enumerate(_type_choices(taken, job)):
+            if kept := _restricted(taken, gpus.nodes, job) if job.gpu else taken:
+                yield _Way(kept, names_partitions, gpus, distance + at + changes)
+
+
+def _sure_ways(routes: Sequence[Route], job: Job, site: Site) -> list[_Way]:
+    ways: list[_Way] = []
+    for _, of_rank in groupby(sorted(routes, key=lambda each: each.rank), key=lambda each: each.rank):
+        by_qos: dict[str | None, list[Route]] = {}
+        for route in sorted(of_rank, key=lambda each: (each.qos is not None, not can_serve(each.nodes, job))):
+            by_qos.setdefault(route.qos, []).append(route)
+        found = [way for at, group in enumerate(by_qos.values()) for way in _ways_by(group, job, site, at)]
+        ways += sorted(found, key=lambda way: way.distance)
+        if len(ways) >= MOST_FORMS:
+            break
+    return ways
+
+
+def _doubtful_ways(routes: Sequence[Route], job: Job, site: Site) -> Iterator[_Way]:
+    """Yields ways that break a visible rule, where the site might yet say yes."""
+    open_ = [each for each in routes if each.obstacle and (each.obstacle.is_checked or site.config.has_submit_filter)]
+    open_.sort(key=lambda each: (each.rank, not each.partition.is_default))
+    for route in open_[:_MOST_DOUBTS]:
+        doubt = route.obstacle.reason if route.obstacle else None
+        for gpus in _type_choices([route], job)[:1]:
+            yield _Way([route], True, gpus, MOST_FORMS, doubt)
+
+
+def _left_to_site(routes: Sequence[Route], job: Job, site: Site) -> Iterator[_Way]:
+    """Yields ways that name no partition, for sites that route jobs themselves and refuse one that does."""
+    if job.queue or (job.gpu and not site.counts_gpus):
+        return
+    default = next((each for each in routes if each.partition.is_default), None)
+    doubt = f"{_LEFT_TO_SITE}; the default {default.obstacle.reason}" if default and default.obstacle else _LEFT_TO_SITE
+    usable = [each for each in routes if not each.obstacle] or routes
+    best = min(usable, key=lambda each: (each.rank, each.qos is not None))
+    taken = [each for each in usable if (each.rank, each.qos) == (best.rank, best.qos)]
+    for changes, gpus in enumerate(_type_choices(taken, job)[:2]):
+        yield _Way(taken, False, gpus, 2 + changes, doubt)
+
+
+def _excluded(way: _Way, candidates: Sequence[Candidate], job: Job, site: Site) -> tuple[str, ...]:
+    """The nodes that we did not choose, and on which Slurm could start the job."""
+    chosen = {each.node.name for each in way.gpus.nodes}
+    partitions = {route.partition.name for route in way.routes}
+    may_go_anywhere = not way.names_partitions and bool(site.config.has_submit_filter or way.doubt)
+
+    def must_avoid(candidate: Candidate) -> bool:
+        node = candidate.node
+        if node.arch not in (None, site.arch) and not job.gpu:
+            return True
+        if not job.gpu or not site.counts_gpus:
+            return bool(job.gpu)
+        is_harmless = (
+            not candidate.rejection and node.arch in (None, site.arch) and partitions.isdisjoint(node.partitions)
+        )
+        if is_harmless and (way.gpus.type or not candidate.unfit):
+            return False
+        if way.gpus.type:
+            offered = [offer for offer in (*candidate.fit, *candidate.unfit) if offer.card.label == way.gpus.type]
+            return bool(offered) and (not node.is_hidden or offered[0] in candidate.unfit)
+        return bool(node.gpus)
+
+    return tuple(
+        each.node.name
+        for each in candidates
+        if each.node.name not in chosen
+        and (may_go_anywhere or not partitions.isdisjoint(each.node.partitions))
+        and must_avoid(each)
+    )
+
+
+def route_warnings(routes: Sequence[Route]) -> list[str]:
+    return [
+        f"partition {route.partition.name} {drawback.reason}"
+        for route in routes
+        for drawback in route.drawbacks
+        if drawback.rank != Rank.HAS_GPUS
+    ]
+
+
+def _describe(way: _Way, candidates: Sequence[Candidate], job: Job, site: Site) -> Placement:
+    nodes, qos = way.gpus.nodes, way.routes[0].qos
+    names, queues = fold(each.node.name for each in nodes), tuple(route.partition.name for route in way.routes)
+    warnings = [*route_warnings(way.routes), *way.gpus.warnings]
+    if not can_serve(nodes, job):
+        which = "every fitting node" if job.nodes == 1 else "too large a share of the fitting nodes"
+        warnings.append(f"{which} ({names}) is down or drained, so the job waits for one to return")
+
+    longest = {
+        each.partition: longest_time(each.partition, job._replace(qos=qos or job.qos), site) for each in way.routes
+    }
+    limits = {each.name: limit for each, most in longest.items() if (limit := each.default_time or most)}
+    is_cut_short = any(each.default_time and each.default_time < (job.expected_time or 0) for each in longest)
+    if job.time_limit is None and limits and not is_cut_short:
+        listed = ", ".join(f"{format_duration(limit)} in {name}" for name, limit in limits.items())
+        warnings.append(f"with no --time, Slurm ends the job after {listed}")
+
+    where = f"{job.nodes} of {names}" if job.nodes > 1 else names
+    where += f", in {' or '.join(queues)}" + (f" with the QOS {qos}" if qos else "")
+    cards = tuple(dict.fromkeys(offer.card for each in nodes for offer in each.fit))
+    gres, choice = None, f"no GPU, on {where}"
+    if job.gpu:
+        choice = f"{job.gpu.number} x {' or '.join(dict.fromkeys(card.name for card in cards))} on {where}"
+        gres = ":".join(filter(None, ("gpu", way.gpus.type, str(job.gpu.number)))) if site.counts_gpus else None
+    return Placement(
+        partitions=queues if way.names_partitions else (),
+        gres=gres,
+        excluded=_excluded(way, candidates, job, site),
+        choice=choice,
+        qos=qos,
+        starts_now=not way.doubt and any(can_start(route.nodes, job) for route in way.routes),
+        warnings=tuple(warnings),
+        cards=cards,
+        in_service=can_serve(nodes, job),
+        default_time=min(limits.values(), default=None),
+        lifted_time=min(filter(None, longest.values()), default=0) if is_cut_short else None,
+        queues=queues,
+        rank=max(route.rank for route in way.routes),
+        doubt=way.doubt,
+    )
+
+
+def _advice(way: _Way, job: Job, site: Site) -> str | None:
+    """Says so if a GPU job would get too little else to keep its GPU busy."""
+    partition = way.routes[0].partition
+    cpus, per_gpu, memory = (own or usual for own, usual in zip(partition.defaults, site.config.defaults, strict=True))
+    has_asked = job.cpus or job.memory_mb or any(word.startswith(("--mem", "--cpus", "--excl")) for word in job.native)
+    if not job.gpu or has_asked or cpus or per_gpu or gives_whole_nodes(partition, site):
+        return None
+    if not memory or memory > _LITTLE_MEMORY:
+        return None
+    return (
+        f"this site gives a GPU job only 1 CPU and {format_size(memory)} of memory unless it asks for more. "
+        f"Add, for example, --cpus {4 * job.gpu.number} --mem {16 * job.gpu.number}G"
+    )
+
+
+def _rejections(routes: Sequence[Route], best: _Way | None, candidates: Sequence[Candidate]) -> Iterator[Rejection]:
+    """Says why the other partitions and nodes are not in the best way."""
+    taken = {route.partition.name for route in best.routes} if best else set()
+    for route in routes:
+        fault = route.obstacle or max(route.drawbacks, default=None)
+        if fault and not route.qos and route.partition.name not in taken:
+            yield Rejection(f"partition {route.partition.name}", fault.reason)
+    chosen = {each.node.name for each in best.gpus.nodes} if best else set()
     nodes: dict[str, list[str]] = {}
-    for name, reason in reasons.items():
-        nodes.setdefault(reason, []).append(name)
-    return [Rejection(fold(names), reason.replace('"NODES"', f'"{fold(names)}"')) for reason, names in nodes.items()]
-
-
-def _must_avoid(candidate: Candidate, kind: str, job: Job, site: Site) -> bool:
-    """Whether Slurm could start the job on a node that we did not choose."""
-    if not job.gpu:
-        return candidate.node.arch not in (None, site.arch)
-    return any(kind in ("", gres.type) for gres in candidate.node.gpus)
+    for each in candidates:
+        if each.rejection:
+            nodes.setdefault(each.rejection, []).append(each.node.name)
+        elif each.node.name not in chosen and not taken.isdisjoint(each.node.partitions):
+            why = "Slurm could give the job an unfit card there" if each.unfit else "other nodes suit the job better"
+            nodes.setdefault(why, []).append(each.node.name)
+    for reason, names in nodes.items():
+        yield Rejection(fold(names), reason.replace('"NODES"', f'"{fold(names)}"'))
 
 
 def place(
     target: str,
     job: Job,
     site: Site,
-    offers: dict[str, tuple[Offer, ...]],
+    nodes: tuple[Node, ...],
+    offers: Mapping[str, tuple[Offer, ...]],
     wish: Wish | None,
-    barred: Collection[str] = (),
-) -> Placement:
-    """`barred` are nodes that the user keeps the job off."""
+    barred: Mapping[str, str] = {},
+) -> Placements:
+    """Lists the ways to ask for the job, in the order in which to try them.
+
+    `nodes` are the site's, with the GPUs that they may have. `barred` says why the user's options rule out some.
+    """
     candidates = [
-        each._replace(rejection="excluded with --native") if each.node.name in barred else each
-        for each in assess(site.nodes, offers, job, wish)
+        each._replace(rejection=barred[each.node.name]) if each.node.name in barred else each
+        for each in assess(nodes, offers, job, wish)
     ]
-    node_reasons = {each.node.name: each.rejection for each in candidates if each.rejection}
-    rejected: list[Rejection] = []
-    warnings: list[str] = []
-    usable = _without_drawbacks(_usable(job, site, candidates, rejected), job, site, rejected, warnings)
-
-    def narrow(kept: list[Candidate], reason: str) -> _Members:
-        left_out = {each.node.name for each in _nodes(usable)} - {each.node.name for each in kept}
-        node_reasons.update(dict.fromkeys(sorted(left_out), reason))
-        return _restrict(usable, kept, job)
-
+    routes, rejected = find_routes(job, site, candidates)
+    usable = [each for each in routes if not each.obstacle]
     # The user's programs were built for the host that they submit from.
-    native = [each for each in _nodes(usable) if each.node.arch in (None, site.arch)]
-    usable = narrow(native or _nodes(usable), f"another CPU architecture than {site.arch}")
-    kind = ""
-    if job.gpu:
-        usable = narrow(_prefer_for_workload(_nodes(usable), job, job.gpu), "cards better suited to ml are free")
-        kind, nodes = choose_type(_nodes(usable), job, job.gpu, warnings)
-        usable = narrow(nodes, f"no {kind}" if kind else "Slurm could give the job one of the unfit cards there")
-    elif not job.queue:
-        usable = _for_cpu_job(usable, site)
-    rejected += _grouped(node_reasons)
-    if not usable:
+    if len(native := [each for each in _nodes(usable) if each.node.arch in (None, site.arch)]) < len(_nodes(usable)):
+        usable = _restricted(usable, native, job) or usable
+    sure = _sure_ways(_long_enough(usable, job, site), job, site)
+    ways = [*sure, *_doubtful_ways(routes, job, site)]
+    if routes and all(way.names_partitions for way in sure[:1]):
+        ways += _left_to_site([each for each in routes if each.obstacle] + usable, job, site)
+    rejected += _rejections(routes, sure[0] if sure else None, candidates)
+    if not ways:
         raise refusal(target, rejected or [Rejection("Slurm", "lists no node in any partition")])
-    if any(each.partition for each in site.associations(job)):
-        # Slurm refuses a list of partitions from a user who has an association with one.
-        usable = dict([max(usable.items(), key=lambda item: sum(_room(each, job) for each in item[1]))])
 
-    nodes = _nodes(usable)
-    names = {each.node.name for each in nodes}
-    partitions = tuple(partition.name for partition in usable)
-    excluded = tuple(
-        each.node.name
-        for each in candidates
-        if each.node.name not in names
-        and set(each.node.partitions).intersection(partitions)
-        and _must_avoid(each, kind, job, site)
-    )
-    if not _can_serve(nodes, job):
-        which = "every fitting node" if job.nodes == 1 else "too large a share of the fitting nodes"
-        warnings.append(f"{which} ({fold(names)}) is down or drained, so the job waits for one to return")
-    limits = {each.name: limit for each in usable if (limit := each.default_time or each.max_time)}
-    if job.time_limit is None and limits:
-        listed = ", ".join(f"{format_duration(limit)} in {name}" for name, limit in limits.items())
-        warnings.append(f"with no --time, Slurm ends the job after {listed}")
-    where = f"{f'{job.nodes} of ' * (job.nodes > 1)}{fold(names)}, in {' or '.join(partitions)}"
-    cards = tuple(dict.fromkeys(offer.card for each in nodes for offer in each.fit))
-    models = " or ".join(dict.fromkeys(card.name for card in cards))
-    return Placement(
-        partitions=partitions,
-        gres=":".join(filter(None, ("gpu", kind, str(job.gpu.number)))) if job.gpu else None,
-        excluded=excluded,
-        choice=f"{job.gpu.number} x {models} on {where}" if job.gpu else f"no GPU, on {where}",
-        starts_now=any(_can_start(members, job) for members in usable.values()),
-        rejected=tuple(rejected),
-        warnings=tuple(warnings),
-        cards=cards,
-        in_service=_can_serve(nodes, job),
-        default_time=min(limits.values(), default=None),
-    )
+    def order(way: _Way) -> tuple[int, bool, int]:
+        rank = max(route.rank for route in way.routes)
+        return rank, way is not next(iter(sure), None), way.distance
+
+    if site.hides_partitions and not job.queue:
+        ways = [way for way in ways if not way.names_partitions] or ways
+    ways = sorted(ways, key=order)[:MOST_FORMS]
+    described = [_describe(way, candidates, job, site) for way in ways]
+    return Placements(described, tuple(rejected), _advice(sure[0], job, site) if sure else None)

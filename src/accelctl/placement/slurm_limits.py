@@ -1,71 +1,134 @@
-"""The limits of a partition, a QOS or an account, over which Slurm would let a job pend for ever."""
+"""The limits of a partition, a QOS or an account, outside which Slurm would let a job wait for ever."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from accelctl.model.job import Job
 from accelctl.model.units import format_duration, format_size
 from accelctl.placement.slurm_site import Site
-from accelctl.slurm_syntax.accounting import KINDS, PER_JOB, PER_NODE
+from accelctl.slurm_syntax.accounting import KINDS, MINIMUM, MINUTES_PER_JOB, PER_JOB, PER_NODE
 from accelctl.slurm_syntax.site import Partition
 
-_COUNTED = {"cpu": "CPU", "gres/gpu": "GPU", "node": "node"}
+_COUNTED = {"cpu": "CPU", "gres/gpu": "GPU", "node": "node", "jobs": "running job"}
 
 
-def _accounting_limit(key: tuple[str, str], partition: Partition, job: Job, site: Site) -> tuple[int, str] | None:
-    """The limit that is sure to hold, and whose it is. A QOS's overrules an account's."""
-    by_qos, flags = site.accounting.qos_limits, site.accounting.qos_flags
+class Obstacle(NamedTuple):
+    """Why a partition would not run a job."""
+
+    #: The end of a sentence that starts with the partition.
+    reason: str
+    #: Whether sbatch checks this rule. If it does, its yes shows that our reading was wrong.
+    is_checked: bool = False
+
+
+class _Limit(NamedTuple):
+    amount: int
+    #: The QOS or account that sets it. Empty for the partition itself.
+    owner: str = ""
+
+
+def _accounting_limit(key: tuple[str, str], partition: Partition, job: Job, site: Site) -> _Limit | None:
+    """The limit that is sure to hold. A QOS's overrules an account's."""
+    if not site.config.enforces_limits:
+        return None
+    name, every_qos = site.qos_name(job, partition), site.accounting.qos.values()
     stated = [
-        (by_qos[qos][key], f"QOS {qos}")
-        for qos in (partition.qos, job.qos and job.qos.lower())
-        if qos and key in by_qos.get(qos, {})
+        _Limit(site.qos(each).limits[key], f"QOS {each}")
+        for each in (partition.qos, name)
+        if key in site.qos(each).limits
     ]
     if stated:
-        return max(stated) if flags is None else stated[-1 if "OverPartQOS" in flags else 0]
-    # We cannot see the user's default QOS, so without --qos it may be the most generous.
-    possible = [] if job.qos else [(each[key], "every QOS") for each in by_qos.values() if key in each]
-    if possible and len(possible) == len(by_qos):
+        flags = site.qos(name).flags
+        if flags is None:  # either may hold, so only the laxer is certain
+            return min(stated) if key[0] == MINIMUM else max(stated)
+        return stated[-1 if "OverPartQOS" in flags else 0]
+    if key[0] == MINIMUM:
+        return None
+    # Where the default QOS cannot be seen, it may be the most generous.
+    possible = [] if name else [_Limit(each.limits[key], "every QOS") for each in every_qos if key in each.limits]
+    if possible and len(possible) == len(every_qos):
         return max(possible)
-    own = [each for each in site.associations(job) if each.partition in (None, partition.name)]
-    stated = [(each.limits[key], f"account {each.account}") for each in own if key in each.limits]
-    return max(stated + possible) if stated else None
+    association = site.association(job, partition)
+    if association and key in association.limits:
+        return max([_Limit(association.limits[key], f"account {association.account}"), *possible])
+    return None
 
 
-def _asked(job: Job, kind: str) -> dict[str, int]:
-    """As a limit of that kind counts it."""
-    each_node = {
-        "node": 1,
-        "cpu": job.cpus or 1,
-        "mem": job.memory_mb or 0,
-        "gres/gpu": job.gpu.number if job.gpu else 0,
-    }
-    nodes = 1 if kind == PER_NODE else job.nodes
-    return {"time": job.time_limit or 0, **{name: amount * nodes for name, amount in each_node.items()}}
-
-
-def _quantity(resource: str, amount: int) -> str:
-    if resource == "time":
-        return format_duration(amount)
-    if resource == "mem":
-        return f"{format_size(amount)} of memory"
-    return f"{amount} {_COUNTED[resource]}{'' if amount == 1 else 's'}"
-
-
-def why_outside(partition: Partition, job: Job, site: Site) -> str | None:
-    """The end of a sentence that starts with the partition."""
-    flags = site.accounting.qos_flags or ()
-    if job.nodes < partition.min_nodes and "PartitionMinNodes" not in flags:
-        return f"takes only jobs of {partition.min_nodes} nodes or more"
+def _limit(key: tuple[str, str], partition: Partition, job: Job, site: Site) -> _Limit | None:
+    """The lower of the partition's own limit and the accounting's."""
+    flags = site.qos(site.qos_name(job, partition)).flags or ()
     own = {
         (PER_JOB, "time"): None if "PartitionTimeLimit" in flags else partition.max_time,
         (PER_JOB, "node"): None if "PartitionMaxNodes" in flags else partition.max_nodes,
         (PER_NODE, "cpu"): partition.max_cpus,
         (PER_NODE, "mem"): partition.max_memory_mb,
-    }
-    for kind in KINDS:
-        for resource, amount in _asked(job, kind).items():
-            limits = [(most, "") for most in (own.get((kind, resource)),) if most is not None]
-            if site.config.enforces_limits and (limit := _accounting_limit((kind, resource), partition, job, site)):
-                limits.append((limit[0], f" ({limit[1]})"))
-            if limits and amount > min(limits)[0]:
-                most, whose = min(limits)
-                limit_text = _quantity(resource, most) + " on a node" * (kind == PER_NODE and job.nodes > 1)
-                return f"has a limit of {limit_text}{whose}, and the job asks for {_quantity(resource, amount)}"
-    return None
+    }.get(key)
+    limits = (None if own is None else _Limit(own), _accounting_limit(key, partition, job, site))
+    return min(filter(None, limits), default=None)
+
+
+def longest_time(partition: Partition, job: Job, site: Site) -> int | None:
+    """The most time that the job could ask for there, in seconds."""
+    limit = _limit((PER_JOB, "time"), partition, job, site)
+    return limit.amount if limit else None
+
+
+def _asked(job: Job, kind: str, gpu_type: str) -> dict[str, int]:
+    """What the job asks for, as a limit of that kind counts it."""
+    gpus = job.gpu.number if job.gpu else 0
+    each_node = {"node": 1, "cpu": job.cpus or 1, "mem": job.memory_mb or 0, "gres/gpu": gpus}
+    if gpu_type:
+        each_node[f"gres/gpu:{gpu_type.lower()}"] = gpus
+    times = 1 if kind == PER_NODE else job.nodes
+    if kind == MINUTES_PER_JOB:
+        times *= math.ceil((job.time_limit or 0) / 60)
+    return {"time": job.time_limit or 0, "jobs": 1, **{name: amount * times for name, amount in each_node.items()}}
+
+
+def _quantity(resource: str, amount: int, kind: str) -> str:
+    if kind == MINUTES_PER_JOB:
+        return f"{amount} {_COUNTED.get(resource, resource)}-minutes"
+    if resource == "time":
+        return format_duration(amount)
+    if resource == "mem":
+        return f"{format_size(amount)} of memory"
+    noun = _COUNTED.get(resource) or f"{resource.partition(':')[2]} GPU"
+    return f"{amount} {noun}{'' if amount == 1 else 's'}"
+
+
+def _under_minimum(partition: Partition, job: Job, site: Site, gpu_type: str) -> Iterator[Obstacle]:
+    flags = site.qos(site.qos_name(job, partition)).flags or ()
+    if job.nodes < partition.min_nodes and "PartitionMinNodes" not in flags:
+        yield Obstacle(f"takes only jobs of {partition.min_nodes} nodes or more", site.config.enforces_partitions)
+    asked = _asked(job, MINIMUM, gpu_type)
+    # The site's defaults may bring these up to the minimum.
+    if not job.memory_mb:
+        del asked["mem"]
+    if not job.cpus and job.gpu and (partition.defaults.cpus_per_gpu or site.config.defaults.cpus_per_gpu):
+        del asked["cpu"]
+    for resource, amount in asked.items():
+        least = _accounting_limit((MINIMUM, resource), partition, job, site)
+        if least and amount < least.amount:
+            needed, given = (_quantity(resource, each, MINIMUM) for each in (least.amount, amount))
+            yield Obstacle(f"takes only jobs of {needed} or more ({least.owner}), and the job asks for {given}")
+
+
+def _over_maximum(partition: Partition, job: Job, site: Site, gpu_type: str) -> Iterator[Obstacle]:
+    for kind in KINDS if site.config.enforces_limits else (PER_JOB, PER_NODE):
+        for resource, amount in _asked(job, kind, gpu_type).items():
+            most = _limit((kind, resource), partition, job, site)
+            if most and amount > most.amount:
+                limit = _quantity(resource, most.amount, kind)
+                if kind == PER_NODE and job.nodes > 1:
+                    limit += " on a node"
+                if most.owner:
+                    limit += f" ({most.owner})"
+                reason = f"has a limit of {limit}, and the job asks for {_quantity(resource, amount, kind)}"
+                yield Obstacle(reason, site.config.enforces_partitions and not most.owner)
+
+
+def outside_limits(partition: Partition, job: Job, site: Site, gpu_type: str = "") -> Iterator[Obstacle]:
+    """Yields the limits that the job breaks. `gpu_type` is the GRES type that it would be given, if that is settled."""
+    yield from _under_minimum(partition, job, site, gpu_type)
+    yield from _over_maximum(partition, job, site, gpu_type)

@@ -3,10 +3,13 @@
 Slurm's GRES takes one type, so a choice of several becomes an untyped request that is kept off the other nodes.
 """
 
+from collections.abc import Sequence
+
 from accelctl.model.gpu import Need, Offer
 from accelctl.model.job import Job
 from accelctl.model.plan import Rejection, refusal
-from accelctl.placement.slurm import Placement, choose_type
+from accelctl.placement.slurm import Placement
+from accelctl.placement.slurm_gres import TypeChoice, type_choices
 from accelctl.placement.slurm_nodes import Candidate
 from accelctl.slurm_syntax.site import Node
 
@@ -26,7 +29,7 @@ def place(target: str, job: Job, nodes: tuple[Node, ...], offers: dict[str, tupl
     partitions, need = tuple(job.queue.split(",")) if job.queue else (), job.gpu
     where = " or ".join(partitions) or "the default partition"
     gres = need and f"gpu:{need.number}"
-    placed = Placement(partitions, gres, (), f"in {where}, as fsl_sub.yml says", False, (), (), (), True, None)
+    placed = Placement(partitions, gres, (), f"in {where}, as fsl_sub.yml says", queues=partitions)
     if not (need and nodes):
         return placed
     members = [
@@ -36,10 +39,12 @@ def place(target: str, job: Job, nodes: tuple[Node, ...], offers: dict[str, tupl
         # The names were only to keep it off other cards, and the nodes go by none of them.
         need = need._replace(names=ANY)
     candidates = [_candidate(node, offers[node.name], need) for node in members]
-    fitting = [each for each in candidates if sum(offer.total for offer in each.fit) >= need.number]
-    kind, warnings = "", list[str]()
-    if need.names != ANY:
-        kind, fitting = choose_type(fitting, job, need, warnings)
+    fitting: Sequence[Candidate] = [
+        each for each in candidates if sum(offer.total for offer in each.fit) >= need.number
+    ]
+    untyped = TypeChoice("", fitting if need.names == ANY else [])
+    choices = [] if need.names == ANY else type_choices(fitting, job, need)
+    kind, fitting, warnings = choices[0] if choices else untyped
     if not fitting:
         there = ", ".join(sorted({each.type or "untyped" for node in members for each in node.gpus})) or "none"
         named = [name for name in need.names if name not in ANY] or ANY
@@ -51,6 +56,6 @@ def place(target: str, job: Job, nodes: tuple[Node, ...], offers: dict[str, tupl
         excluded=tuple(
             each.node.name for each in candidates if not kind and each.unfit and each.node.name not in chosen
         ),
-        warnings=tuple(warnings),
+        warnings=warnings,
         cards=tuple(dict.fromkeys(offer.card for each in fitting for offer in each.fit)),
     )

@@ -3,23 +3,46 @@
 import os
 import signal
 from contextlib import suppress
-from typing import Callable, Optional
+from typing import Callable, List, Optional
 
-from . import attempts, gpus, parents, processes, rundir, signals
+from . import attempts, gpus, parents, processes, rundir, seen_gpus, signals
 from .files import Json
 
 _FILE_SYSTEM_LAG = 60.0
+_AMD_DEVICE = "/dev/kfd"
 
 
-def wrong_gpus(spec: Json, host: str) -> Optional[str]:
-    """Catches a node whose cards are not what the scheduler says, or one that joined after the job was placed."""
-    if not spec["gpu_count"] or not spec["unfit_gpus"]:
+def is_fit(device: Json, spec: Json, least_memory_mb: int) -> bool:
+    is_large_enough = device["memory_mb"] is None or device["memory_mb"] >= least_memory_mb
+    return is_large_enough and device["name"].lower().replace("nvidia ", "") not in spec["unfit_gpus"]
+
+
+def _granted(devices: List[Json], count: int) -> List[Json]:
+    """Where the other cards are hidden from a job, its own are numbered anew."""
+    named = gpus.visible(devices, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return named if len(devices) > count and len(named) >= count else devices
+
+
+def wrong_gpus(run_dir: str, spec: Json, host: str) -> Optional[str]:
+    """Says why the node's cards will not do, as when the site does not name them or names them wrongly.
+
+    `gpu_check` is in the spec where the site leaves the cards unclear.
+    """
+    count, check = spec["gpu_count"], spec.get("gpu_check") or {}
+    if not count or not (spec["unfit_gpus"] or check):
         return None
-    names = [device["name"] for device in gpus.probe()["devices"]]
-    unfit = [name for name in names if name.lower().replace("nvidia ", "") in spec["unfit_gpus"]]
-    if not unfit or len(names) - len(unfit) >= spec["gpu_count"]:
-        return None
-    return f"the scheduler gave it {host}, whose {unfit[0]} does not meet the request; tell the site's admin"
+    devices = gpus.probe()["devices"]
+    if check:
+        seen_gpus.note(run_dir, check["cluster"], host, devices)
+    granted = _granted(devices, count)
+    unfit = [device for device in granted if not is_fit(device, spec, check.get("least_memory_mb", 0))]
+    if unfit and len(granted) - len(unfit) < count:
+        advice = "later jobs will keep off it" if check else "tell the site's admin"
+        return f"the scheduler gave it {host}, whose {unfit[0]['name']} does not meet the request; {advice}"
+    is_short = len(devices) < count and (devices or (check.get("may_have_none") and not os.path.exists(_AMD_DEVICE)))
+    if check.get("is_uncounted") and is_short:
+        return f"the scheduler gave it {host}, which has {len(devices)} GPU(s), and it asks for {count}"
+    return None
 
 
 def check_parents(run_dir: str, spec: Json) -> None:

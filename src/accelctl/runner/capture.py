@@ -4,6 +4,7 @@ The command gets pipes, since a program that opens /dev/stdout by name would emp
 """
 
 import os
+import subprocess
 from contextlib import suppress
 from typing import Dict, List, Optional, Sequence
 
@@ -55,6 +56,17 @@ class Capture:
                 self.write(kind, data)
                 if len(data) < _BLOCK:
                     break
+
+    def hand_over(self) -> None:
+        """Has `cat` go on copying, for processes that outlive the task."""
+        self.pump()
+        for reader, kind in self.readers.items():
+            self.write(kind, b"")
+            if kind in self._logs:
+                os.set_blocking(reader, True)
+                subprocess.Popen(["cat"], stdin=reader, stdout=self._logs[kind], stderr=subprocess.DEVNULL, cwd="/")
+            os.close(reader)
+        self.readers = {}
 
     def close(self) -> List[int]:
         """The size of each log, or 0 if nothing came for it."""

@@ -97,6 +97,8 @@ def _supervise(run_dir: str, spec: Json, task: int, notices: int, deadline: Opti
             return _AGAIN
         except gridengine_gpus.Refused as error:
             refusal = str(error)
+    if spec.get("keeps_visible_gpus") and os.environ.get("SGE_GPU"):
+        os.environ.setdefault("CUDA_VISIBLE_DEVICES", ",".join(gridengine_gpus.named_by_site(None)))
     result = Supervisor(run_dir, grant, locks, _Verdicts(spec, notices)).run(task, refusal)
     code = rundir.exit_code_of(result or rundir.read_task(run_dir, task) or {})
     return 1 if code in (_AGAIN, _ERROR) else code

@@ -6,7 +6,7 @@ import sys
 import time
 from typing import List, Optional, Tuple
 
-from . import files, gpus, rundir
+from . import batch, files, gpus, rundir, seen_gpus
 from .files import Json
 from .queue import gpu_locks
 from .queue.schedule import choose_gpus
@@ -24,9 +24,13 @@ class Busy(Exception):
     """Others have the cards, and the job should go back to the queue."""
 
 
-def _granted(devices: List[Json], resource: str, count: int) -> List[Json]:
-    """Some sites do say which cards a job has: by a resource map, or through a prolog."""
-    names = os.environ.get("SGE_HGR_" + resource, "").replace(",", " ").split()
+def named_by_site(resource: Optional[str]) -> List[str]:
+    """Some sites do say which cards a job has: through a prolog, or by a resource map."""
+    return (os.environ.get("SGE_GPU") or os.environ.get(f"SGE_HGR_{resource}", "")).replace(",", " ").split()
+
+
+def _granted(devices: List[Json], resource: Optional[str], count: int) -> List[Json]:
+    names = named_by_site(resource)
     if len(devices) == count:
         return devices  # the others may be hidden from the job, and these numbered anew
     # For a resource that is no map, the variable holds the amount.
@@ -46,8 +50,7 @@ def _fits(device: Json, spec: Json) -> bool:
     wanted, name = spec["gridengine"], device["name"].lower()
     if device["parent"]:
         return any(name.endswith(" " + profile) for profile in wanted["mig_profiles"])
-    is_large_enough = device["memory_mb"] is None or device["memory_mb"] >= wanted["least_gpu_memory_mb"]
-    return wanted["whole_cards"] and is_large_enough and name.replace("nvidia ", "") not in spec["unfit_gpus"]
+    return wanted["whole_cards"] and batch.is_fit(device, spec, wanted["least_gpu_memory_mb"])
 
 
 def _fitting(spec: Json, host: str) -> List[Json]:
@@ -56,7 +59,8 @@ def _fitting(spec: Json, host: str) -> List[Json]:
     fit = [device for device in devices if _fits(device, spec)]
     if len(fit) < spec["gpu_count"]:
         seen = probed["problem"] or "it has " + (", ".join(device["name"] for device in devices) or "none")
-        raise Refused(f"Grid Engine gave it {host}, whose GPUs do not meet the request ({seen}); tell the site's admin")
+        advice = "later jobs will keep off it" if spec.get("gpu_check") and devices else "tell the site's admin"
+        raise Refused(f"Grid Engine gave it {host}, whose GPUs do not meet the request ({seen}); {advice}")
     return fit
 
 
@@ -82,6 +86,8 @@ def take(run_dir: str, spec: Json, task: int, host: str, deadline: Optional[floa
     """The cards' UUIDs and their locks. Neither, if the task is stopped meanwhile."""
     begun, patience = time.monotonic(), spec["gridengine"]["gpu_patience"]
     has_spoken = False
+    if spec.get("gpu_check"):
+        seen_gpus.note(run_dir, spec["gpu_check"]["cluster"], host, gpus.probe()["devices"])
     while rundir.read_stop(run_dir, task) is None:
         taken = _try(spec, host)
         if taken:

@@ -2,9 +2,10 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import Dict, List, Optional
 
-from . import allocation, commands, facts, files, rundir
+from . import allocation, commands, facts, files, rundir, seen_gpus
 from .files import Json
 
 Changes = Dict[str, Optional[str]]
@@ -33,7 +34,15 @@ def _each(option: str, names: List[str]) -> List[str]:
     return [word for name in names for word in (option, name)]
 
 
-def read(timeout: float, changes: Changes, queue: Optional[str]) -> Json:
+def _default_options(changes: Changes) -> str:
+    """The site's sge_request, and then the user's."""
+    own = b""
+    with suppress(OSError):
+        own = files.read_bytes(os.path.expanduser("~/.sge_request")) or b""
+    return cell_file(changes, "sge_request") + "\n-hard\n" + own.decode("utf-8", "replace")
+
+
+def read(timeout: float, changes: Changes, root: str, queue: Optional[str]) -> Json:
     """The `replies` by subject, with the user's `identity`. With a `queue`, they say which instances it means."""
     replies: Json = {}
 
@@ -71,8 +80,9 @@ def read(timeout: float, changes: Changes, queue: Optional[str]) -> Json:
         ask(lists=["qconf", *_each("-su", sorted(set(" ".join(lists).replace(",", " ").split()) - {"NONE"}))])
     for subject in {"queues", "hosts", "parallel"}.intersection(replies):
         replies[subject]["out"] = "".join(_WANTED.findall(replies[subject]["out"]))
-    texts = {name: cell_file(changes, name) for name in ("sge_request", "cluster_name")}
-    return dict(texts, replies=replies, identity=me)
+    cluster = cell_file(changes, "cluster_name")
+    texts = {"sge_request": _default_options(changes), "cluster_name": cluster}
+    return dict(texts, replies=replies, identity=me, seen_gpus=seen_gpus.read(root, cluster))
 
 
 def carry_environment(run_dir: str) -> None:

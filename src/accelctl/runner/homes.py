@@ -1,7 +1,7 @@
 """Where a host keeps accelctl's settings and state."""
 
 import os
-from typing import List, Tuple
+from typing import List, Optional, Tuple
 
 from . import files
 
@@ -32,3 +32,33 @@ def read_settings() -> List[Tuple[str, str]]:
         with open(path, "rb") as stream:
             found.append((path, files.Octets(stream.read(_MOST_BYTES), "latin-1")))
     return found
+
+
+def spare_name() -> str:
+    """The name of this user's folder in a directory that others may use too."""
+    return f".accelctl-{os.getuid()}"
+
+
+def spare_roots(beside: Optional[str]) -> List[str]:
+    """Places to use as a root where the home directory will not do: scratch space, then the folder `beside`."""
+    parents = [os.environ.get("SCRATCH"), os.environ.get("WORK"), beside]
+    home = os.path.join(os.path.realpath(os.path.expanduser("~")), "")
+    roots = []
+    for parent in filter(None, parents):
+        is_in_home = home != "/" and os.path.join(os.path.realpath(parent), "").startswith(home)
+        if os.path.isabs(parent) and os.path.isdir(parent) and not is_in_home and "$" not in parent:
+            roots.append(os.path.join(parent, spare_name()))
+    return list(dict.fromkeys(roots))
+
+
+def make_own_folder(path: str) -> bool:
+    """Makes a private folder that git ignores. False if that fails, or if another user could change what is in it."""
+    try:
+        files.make_private_folder(path)
+        found = os.lstat(path)
+        if found.st_uid != os.getuid() or found.st_mode & 0o022:
+            return False
+        files.write_text(os.path.join(path, ".gitignore"), "*\n")
+    except OSError:
+        return False
+    return True

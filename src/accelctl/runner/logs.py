@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from typing import List, Tuple
+from typing import List, Optional, Tuple
 
 from . import files, rundir
 
@@ -34,13 +34,17 @@ def read(run_dir: str, wanted: List[Tuple[int, str, int]]) -> List[str]:
     return pieces
 
 
-def scheduler_words(run_dir: str) -> str:
-    """The last line that a scheduler or the job script wrote, which may say why no runner started."""
-    for name in sorted(files.names_in(run_dir)):
-        lines = (files.read_bytes(os.path.join(run_dir, name)) or b"").strip() if name.endswith(".log") else b""
+def scheduler_words(run_dir: str) -> Optional[str]:
+    """The last line that a scheduler or the job script wrote, which may say why no runner started.
+
+    None if no node has so much as made a log.
+    """
+    names = sorted(name for name in files.names_in(run_dir) if name.endswith(".log"))
+    for name in names:
+        lines = (files.read_bytes(os.path.join(run_dir, name)) or b"").strip()
         if lines:
             return lines.rpartition(b"\n")[2][-300:].decode("utf-8", "replace")
-    return ""
+    return "" if names else None
 
 
 def tails(paths: List[str]) -> List[str]:

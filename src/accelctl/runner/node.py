@@ -66,7 +66,7 @@ def run_share(run_dir: str) -> int:
     for option, ours in (("NNODES", "ACCELCTL_NUM_NODES"), ("MASTER_ADDR",) * 2, ("MASTER_PORT",) * 2):
         os.environ.setdefault("PET_" + option, os.environ[ours])
     os.environ.pop(allocation.VARIABLE, None)  # it describes the first node
-    refusal = batch.wrong_gpus(spec, host)
+    refusal = batch.wrong_gpus(run_dir, spec, host)
     alarm = signals.Alarm(spec["warning"])
     refused: Json = {"exit_code": rundir.NEVER_RAN, "reason": refusal}
     ended = refused if refusal else _run(run_dir, spec, task, rank, alarm)

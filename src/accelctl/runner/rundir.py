@@ -21,6 +21,10 @@ PREPARE = "prepare.sh"
 NODE_SCRIPT = "node.sh"
 LOG_KINDS = ("out", "err")
 NO_RESULT = "its runner ended without recording a result"
+#: The cause of a job that never started because its node cannot see or write the run directory.
+ROOT_UNUSABLE = "root-unusable"
+#: The cause of a job that its scheduler no longer knows, and of which no node left a trace.
+LEFT_QUEUE = "left-queue"
 RUNNER_LOST = "its runner was killed or its machine restarted before it recorded a result"
 
 
@@ -162,12 +166,12 @@ def has_ended(run_dir: str, tasks: Optional[str]) -> bool:
     return all("state" in (read_task(run_dir, task) or {}) for task in reversed(ranges.expand(tasks)))
 
 
-def conclude(run_dir: str, tasks: List[int], state: str, reason: str) -> None:
+def conclude(run_dir: str, tasks: List[int], state: str, reason: str, cause: Optional[str] = None) -> None:
     """Gives a result to tasks whose runner will never write one. A result that is already there stands."""
     for task in tasks:
         record = os.open(task_file(run_dir, task, "record"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
-            append(record, {"state": state, "reason": reason, "ended": time.time()})
+            append(record, {"state": state, "reason": reason, "cause": cause, "ended": time.time()})
         finally:
             os.close(record)
 

@@ -5,17 +5,18 @@ import re
 import time
 from typing import List, Optional
 
-from . import attempts, batch, commands, files, ranges, rundir
+from . import attempts, batch, commands, launch, ranges, rundir
 from .files import Json
-from .slurm_log import PREEMPTED, log_name, parse_notice
+from .slurm_log import PREEMPTED, log_name, parse_notice, read_since
 from .supervisor import Supervisor
 
 _PATIENCE = 60
 _REQUEUE_PAUSES = (1, 2, 4, 8)
+_QUERY_SETTINGS = ("SQUEUE_", "SCONTROL_", "SLURM_TIME_FORMAT", "SLURM_CLUSTERS")
 
 
 def _ask(*call: str) -> Json:
-    filters = [name for name in os.environ if name.startswith(("SQUEUE_", "SCONTROL_", "SLURM_TIME_FORMAT"))]
+    filters = [name for name in os.environ if name.startswith(_QUERY_SETTINGS)]
     return commands.run_all([list(call)], _PATIENCE, dict.fromkeys(filters))[0]
 
 
@@ -25,7 +26,10 @@ def _own_id() -> str:
     return "{}_{}".format(array, os.environ["SLURM_ARRAY_TASK_ID"]) if array else os.environ["SLURM_JOB_ID"]
 
 
-def _log_path(run_dir: str) -> str:
+def _log_path(run_dir: str, spec: Json, task: int) -> str:
+    """Where Slurm writes its own messages about the task."""
+    if spec.get("slurm_writes_errors"):
+        return launch.filled(spec["log_paths"][1], spec, task, _own_id().partition("_")[0])
     return os.path.join(run_dir, log_name(os.environ["SLURM_JOB_ID"]))
 
 
@@ -50,11 +54,11 @@ def _spread(run_dir: str, spec: Json) -> Json:
 
 
 def _supervise(run_dir: str, spec: Json, task: int) -> int:
-    log, own_id = _log_path(run_dir), _own_id()
-    earlier = len(files.read_bytes(log) or b"")
+    log, own_id, job_id = _log_path(run_dir, spec, task), _own_id(), os.environ["SLURM_JOB_ID"]
+    earlier = os.path.getsize(log) if os.path.isfile(log) else 0
 
     def verdict(has_failed: bool) -> Optional[Json]:
-        notice = parse_notice(os.fsdecode((files.read_bytes(log) or b"")[earlier:]))
+        notice = parse_notice(read_since(log, earlier), job_id)
         if notice is None and has_failed and spec["retries"]:
             # With a grace time, Slurm warns a job's steps long before it writes its notice.
             return PREEMPTED if re.search(r"\bPreemptTime=\d", _ask("scontrol", "show", "job", own_id)["out"]) else None
@@ -62,7 +66,7 @@ def _supervise(run_dir: str, spec: Json, task: int) -> int:
 
     host = os.environ.get("SLURMD_NODENAME") or os.uname().nodename
     grant = {"host": host, "cpus": int(os.environ.get("SLURM_CPUS_ON_NODE") or 1), "memory_mb": spec["memory_mb"]}
-    grant.update(native_id=own_id.partition("_")[0], allocation=os.environ["SLURM_JOB_ID"])
+    grant.update(native_id=own_id.partition("_")[0], allocation=job_id)
     refusal = None
     if spec["nodes"] > 1:
         grant.update(_spread(run_dir, spec))
@@ -72,7 +76,7 @@ def _supervise(run_dir: str, spec: Json, task: int) -> int:
         attempts.take_over(run_dir, task)
         if rundir.count_attempts(run_dir, task) >= spec["retries"]:
             _ask("scontrol", "update", "JobId=" + own_id, "Requeue=0")
-    result = Supervisor(run_dir, grant, (), verdict).run(task, refusal or batch.wrong_gpus(spec, host))
+    result = Supervisor(run_dir, grant, (), verdict).run(task, refusal or batch.wrong_gpus(run_dir, spec, host))
     return rundir.exit_code_of(result or rundir.read_task(run_dir, task) or {})
 
 

@@ -1,11 +1,14 @@
 """The file that Slurm writes its own messages about a task to."""
 
+import os
 import re
+from contextlib import suppress
 from typing import Optional
 
 from .files import Json
 
 PREEMPTED: Json = {"state": "failed", "reason": "Slurm preempted it", "lost": True}
+_MOST_READ = 16 << 20
 _CAUSES = (
     ("TIME LIMIT", {"state": "timeout", "reason": "it reached its time limit"}),
     ("PREEMPTION", PREEMPTED),
@@ -19,9 +22,17 @@ def log_name(slurm_job: str) -> str:
     return f"slurm-{slurm_job}.log"
 
 
-def parse_notice(log: str) -> Optional[Json]:
+def read_since(path: str, offset: int) -> str:
+    """The end of the log. It may also hold all that the job wrote to stderr, so it is never read whole."""
+    with suppress(OSError), open(path, "rb") as log:
+        log.seek(max(offset, os.fstat(log.fileno()).st_size - _MOST_READ))
+        return os.fsdecode(log.read(_MOST_READ))
+    return ""
+
+
+def parse_notice(log: str, job_id: str) -> Optional[Json]:
     """The verdict in the line that slurmstepd writes before it signals a job."""
-    notice = re.search(r"\*\*\* JOB \S+ ON \S+ CANCELLED AT (.*)\*\*\*", log)
+    notice = re.search(r"\*\*\* JOB " + job_id + r" ON \S+ CANCELLED AT (.*)\*\*\*", log)
     if notice is None:
         return None
     if re.search("(?i)exceeded (job )?memory limit", log):

@@ -1,30 +1,60 @@
-"""Asks Slurm about the site, all in one call from a client."""
+"""What a client needs done on a Slurm login node, each in one call."""
 
 import re
-from typing import Dict, Optional
+from typing import Dict, List, Optional
 
-from . import commands, facts
+from . import commands, facts, seen_gpus
 from .files import Json
+
+Changes = Dict[str, Optional[str]]
 
 NODES = ["scontrol", "-a", "-d", "-o", "show", "node"]
 CONFIG = ["scontrol", "show", "config"]
 _PARTITIONS = ["scontrol", "-a", "-o", "show", "partition"]
+_QOS = ["sacctmgr", "-nP", "show", "qos", "format=Name,Flags,Preempt,UsageFactor,MaxTRESPU,MaxTRESPA,MaxJobsPU"]
 _DATABASE_PATIENCE = 5
 
 
-def read(timeout: float, changes: Dict[str, Optional[str]], qos: Optional[str]) -> Json:
-    """The `replies` on nodes, partitions and configuration; the user's `identity`; their `accounting`; and
-    what only the database knows of the `qos`.
-    """
-    replies = commands.run_all([NODES, _PARTITIONS, CONFIG], timeout, changes)
-    me = facts.identity()
-    accounting = of_qos = ""
-    if re.search(r"(?m)^AccountingStorageType *=.*slurmdbd", replies[2]["out"]):
-        # A site may keep these to itself; Slurm then has the last word when the job is submitted.
-        query = ["scontrol", "-o", "show", "assoc_mgr", "users=" + me["user"], "flags=users,assoc,qos"]
-        accounting = commands.run_all([query], timeout, changes)[0]["out"]
-        if qos:
-            # The controller shows no flags, and this limit only once somebody has had a job in the QOS.
-            query = ["sacctmgr", "-nP", "show", "qos", qos, "format=Flags,MaxTRESPU"]
-            of_qos = commands.run_all([query], _DATABASE_PATIENCE, changes)[0]["out"]
-    return {"replies": replies, "identity": me, "accounting": accounting, "qos": of_qos}
+def _accounting(timeout: float, changes: Changes, user: str, cluster: str, asks_database: bool) -> Json:
+    """A site may keep any of this to itself. Slurm then has the last word when the job is submitted."""
+    query = ["scontrol", "-o", "show", "assoc_mgr", "users=" + user, "flags=users,assoc,qos"]
+    found: Json = {"accounting": commands.run_all([query], timeout, changes)[0]["out"]}
+    if asks_database:
+        own = ["sacctmgr", "-nP", "show", "assoc", "user=" + user, "cluster=" + cluster]
+        queries = [[*own, "format=Account,Partition,QOS,DefaultQOS"], _QOS]
+        found["database"] = [reply["out"] for reply in commands.run_all(queries, _DATABASE_PATIENCE, changes)]
+    return found
+
+
+def read(timeout: float, changes: Changes, root: str, reservation: Optional[str], known: List[str]) -> Json:
+    """Describes the cluster. Its database is slow, so it is not asked if the cluster is among those `known`."""
+    calls = [NODES, _PARTITIONS, CONFIG]
+    if reservation:
+        calls.append(["scontrol", "-o", "show", "reservation", reservation])
+    found: Json = dict(zip(("nodes", "partitions", "config", "reservation"), commands.run_all(calls, timeout, changes)))
+    config = dict(re.findall(r"(?m)^(\w+) *= *(\S+)", found["config"]["out"]))
+    me, cluster = facts.identity(), config.get("ClusterName", "")
+    if "slurmdbd" in config.get("AccountingStorageType", ""):
+        found.update(_accounting(timeout, changes, me["user"], cluster, cluster not in known))
+    return dict(found, identity=me, seen_gpus=seen_gpus.read(root, cluster))
+
+
+def job_id_in(printed: str) -> Optional[str]:
+    """Reads the output of `sbatch --parsable`."""
+    found = re.search(r"(?m)^([0-9]+)(;\S+)?$", printed)
+    return found.group(1) if found else None
+
+
+def submit(call: List[str], timeout: float, changes: Changes, for_queries: Changes, then_cancel: bool) -> Json:
+    """Runs sbatch, and adds the partitions, account and QOS that the site gave the job to its reply, as `given`."""
+    reply = commands.run_all([call], timeout, changes)[0]
+    job_id = job_id_in(reply["out"])
+    if job_id:
+        query = ["squeue", "--noheader", "--states=all", "--jobs=" + job_id, "--format=%P|%a|%q"]
+        try:
+            rows = [line.split("|") for line in commands.run_all([query], timeout, for_queries)[0]["out"].splitlines()]
+            reply["given"] = next((row for row in rows if len(row) == 3), None)
+        finally:
+            if then_cancel:
+                commands.run_all([["scancel", job_id]], timeout, for_queries)
+    return reply

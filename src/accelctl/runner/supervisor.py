@@ -51,7 +51,8 @@ class Supervisor:
         self._host = grant.get("host") or os.uname().nodename
         self._inbox = signals.Inbox((signal.SIGCHLD, *signals.STOPPING, *signals.FORWARDED))
         self._adopts_orphans = processes.adopt_orphans()
-        self._nothing = os.open(os.devnull, os.O_RDONLY)
+        is_callers = self._spec.get("reads_stdin") and grant.get("interactive")
+        self._stdin = 0 if is_callers else os.open(os.devnull, os.O_RDONLY)
         self._capture: Optional[Capture] = None
         self._child = 0
         self._sessions: Set[int] = set()
@@ -144,7 +145,7 @@ class Supervisor:
 
     def _execute(self, task: int, record: int) -> Json:
         command = self._command(task)
-        stdin, stdout, stderr = [self._nothing, *self._capture.writers] if self._capture else (None, None, None)
+        stdin, stdout, stderr = [self._stdin, *self._capture.writers] if self._capture else (None, None, None)
         try:
             # A shell stays in the terminal's session, or it would have no job control.
             child = subprocess.Popen(
@@ -168,7 +169,10 @@ class Supervisor:
         sampler = Sampler(rundir.usage_file(self._run_dir, task), self._grant.get("gpus")) if samples else None
         alarm = signals.Alarm(self._spec["warning"])
         verdict, has_children = self._watch(task, record, alarm)
-        if verdict is not None or has_children:
+        if verdict is None and has_children and self._capture and self._spec.get("leaves_children"):
+            self._capture.hand_over()
+            self.spent = True  # or the next task's end would be theirs too
+        elif verdict is not None or has_children:
             self._end_tree(task, verdict)
         if sampler is not None:
             sampler.finish()

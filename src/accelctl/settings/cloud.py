@@ -9,7 +9,7 @@ from accelctl.model.units import parse_duration, parse_size
 from accelctl.settings.tables import NUMBER, checked
 from accelctl.settings.textfile import with_known_keys
 
-_DURATIONS = ("time", "max_wait", "setup_time", "save_every", "save_grace", "max_silence")
+_DURATIONS = ("max_wait", "setup_time", "save_every", "save_grace", "max_silence")
 #: The terms on which a machine is rented.
 Capacity = Literal["standard", "spot", "flex_start", "preemptible", "reserved"]
 _PRICED = ("standard", "spot", "flex_start")
@@ -41,7 +41,6 @@ class CloudSettings(NamedTuple):
     disk: int | None = None
     max_cost: float | None = None
     #: These are in seconds.
-    time: int | None = None
     max_wait: int = 24 * 3600
     setup_time: int = 900
     save_every: int = 600

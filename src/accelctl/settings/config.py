@@ -55,6 +55,9 @@ class Settings(NamedTuple):
             raise BadInput(f"unknown target {name!r}.{hint} The targets are: {', '.join(known)}.")
         return Target(name, **laid_over({"gpu_groups": self.gpu_groups}, stated))
 
+    def with_root(self, name: str, root: str) -> "Settings":
+        return self._replace(targets={**self.targets, name: {**self.targets.get(name, {}), "root": root}})
+
 
 def canonical_name(written: str) -> str:
     """Only a host's name keeps its case."""

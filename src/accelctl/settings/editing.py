@@ -63,3 +63,12 @@ def remove_target(settings: Settings, name: str) -> None:
             document.pop(default_key, None)
 
     _edit(settings, change)
+
+
+def set_root(settings: Settings, name: str, root: str) -> None:
+    def change(document: Any) -> None:
+        targets = document.setdefault(_key_in(document, "targets"), tomlkit.table(is_super_table=True))
+        written = next((each for each in targets if config.canonical_name(each) == name), name)
+        targets.setdefault(written, {})["root"] = root
+
+    _edit(settings, change)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from accelctl.model.errors import BadInput, did_you_mean
 from accelctl.model.gpu import WORKLOADS, Need, parse_need
-from accelctl.model.units import parse_size
+from accelctl.model.units import parse_duration, parse_size
 from accelctl.settings.shell_text import check_typography
 from accelctl.settings.tables import NUMBER, TEXTS, checked
 
@@ -20,7 +20,7 @@ AUTO = "auto"
 MACHINES = {"vm": "host", "tpu": "pod"}
 
 _FOR_ALL: dict[str, Any] = {
-    **dict.fromkeys(("backend", "ssh", "root", "max_upload", "toolkit", "toolkit_module"), str),
+    **dict.fromkeys(("backend", "ssh", "root", "max_upload", "toolkit", "toolkit_module", "time"), str),
     **dict.fromkeys(("setup", "modules"), TEXTS),
     **dict.fromkeys(("max_gpus", "slots_per_gpu"), int),
     "add_gpu_memory": bool,
@@ -31,7 +31,7 @@ _TO_FIND_A_MACHINE: dict[str, Any] = {"project": str, "zones": TEXTS}
 CLOUD_KEYS: dict[str, Any] = {
     **_TO_FIND_A_MACHINE,
     **dict.fromkeys(("region", "bucket", "service_account", "watcher_account", "network", "subnetwork"), str),
-    **dict.fromkeys(("tpu_version", "disk", "time", "max_wait", "setup_time", "save_every", "save_grace"), str),
+    **dict.fromkeys(("tpu_version", "disk", "max_wait", "setup_time", "save_every", "save_grace"), str),
     "max_silence": str,
     "internal_ips": bool,
     "max_cost": NUMBER,
@@ -41,10 +41,10 @@ CLOUD_KEYS: dict[str, Any] = {
 _BY_BACKEND: dict[str, dict[str, Any]] = {
     "google": CLOUD_KEYS,
     "host": {"cpus": int, "lock_dir": str, "use_gpus": bool},
-    "slurm": dict.fromkeys(("queue", "account", "qos"), str),
+    "slurm": {**dict.fromkeys(("queue", "account", "qos"), str), "native": TEXTS},
     "gridengine": {
         **dict.fromkeys(("queue", "account", "gpu_resource", "gpu_type_resource", "parallel_env", "lock_dir"), str),
-        "memory_resources": TEXTS,
+        **dict.fromkeys(("memory_resources", "native"), TEXTS),
     },
 }
 KEYS = {**_FOR_ALL, "machine": str, **{key: kind for kinds in _BY_BACKEND.values() for key, kind in kinds.items()}}
@@ -73,6 +73,9 @@ class Target(NamedTuple):
     queue: str | None = None
     account: str | None = None
     qos: str | None = None
+    native: tuple[str, ...] = ()
+    #: In seconds.
+    time: int | None = None
     gpu_resource: str | None = None
     gpu_type_resource: str | None = None
     parallel_env: str | None = None
@@ -131,6 +134,8 @@ def checked_target(name: str, table: Any, earlier: Mapping[str, Any], where: str
     values = checked(table, KEYS, where)
     if "max_upload" in values:
         values["max_upload"] = _parsed(parse_size, values["max_upload"], f"{where}: max_upload")
+    if "time" in values:
+        values["time"] = _parsed(parse_duration, values["time"], f"{where}: time")
     for lines in values.get("setup", ()):
         check_typography(lines, f"{where}: setup")
     if not values.get("lock_dir", "/").startswith("/") or "$" in values.get("lock_dir", ""):

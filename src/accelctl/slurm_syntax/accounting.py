@@ -1,4 +1,8 @@
-"""A user's accounts and limits, from `scontrol -o show assoc_mgr`. The controller answers; no database is asked."""
+"""A user's accounts, QOS and limits.
+
+The controller gives most of them, in `scontrol -o show assoc_mgr`. Only the database knows the rest, such as which QOS
+the user may use.
+"""
 
 import re
 from collections.abc import Mapping
@@ -7,15 +11,42 @@ from typing import NamedTuple
 from accelctl.slurm_syntax.fields import names_in, number_at, records
 
 #: Each of these is overruled only by another of its kind.
-KINDS = PER_JOB, PER_NODE, PER_USER, PER_GROUP = "MaxTRESPJ", "MaxTRESPN", "MaxTRESPU", "GrpTRES"
-#: By kind and resource: `time` in seconds, and the others under Slurm's names, such as `gres/gpu`.
+KINDS = PER_JOB, PER_NODE, PER_USER, PER_ACCOUNT, PER_GROUP, MINUTES_PER_JOB = (
+    "MaxTRESPJ",
+    "MaxTRESPN",
+    "MaxTRESPU",
+    "MaxTRESPA",
+    "GrpTRES",
+    "MaxTRESMinsPJ",
+)
+MINIMUM = "MinTRESPJ"
+#: By kind and resource: `time` in seconds, `jobs` that run at once, `mem` in MiB, and the others under Slurm's names,
+#: such as `gres/gpu`.
 Limits = Mapping[tuple[str, str], int]
+
+_MEBIBYTES = {"": 1, "M": 1, "G": 2**10, "T": 2**20, "P": 2**30}
 
 
 class Association(NamedTuple):
     account: str
     partition: str | None
     limits: Limits
+    #: The QOS that its jobs may use, and the one that they get. None if the database did not say.
+    qos: tuple[str, ...] | None = None
+    default_qos: str | None = None
+
+
+class Qos(NamedTuple):
+    limits: Limits
+    #: Such as OverPartQOS. None if the database did not say.
+    flags: tuple[str, ...] | None = None
+    #: The other QOS whose jobs it preempts.
+    preempts: tuple[str, ...] = ()
+    #: Whether it has a PreemptMode of its own.
+    has_preempt_mode: bool = False
+    priority: int = 0
+    #: What its jobs' use is multiplied by when it is charged.
+    usage_factor: float = 1
 
 
 class Accounting(NamedTuple):
@@ -23,11 +54,10 @@ class Accounting(NamedTuple):
     #: The user's own.
     associations: tuple[Association, ...] = ()
     parent_accounts: Mapping[str, str] = {}
-    qos_limits: Mapping[str, Limits] = {}
-    #: Those of the job's QOS, such as OverPartQOS. None if they cannot be seen.
-    qos_flags: tuple[str, ...] | None = None
+    qos: Mapping[str, Qos] = {}
 
     def lineage(self, account: str) -> list[str]:
+        """The account and those above it."""
         chain = [account]
         while (parent := self.parent_accounts.get(chain[-1])) and parent not in chain:
             chain.append(parent)
@@ -36,9 +66,14 @@ class Accounting(NamedTuple):
 
 def _limits(fields: Mapping[str, str]) -> Limits:
     limits: dict[tuple[str, str], int] = {}
-    for kind in KINDS:
-        for name, most in re.findall(r"(?:^|,)([^,=]+)=([0-9]{1,18})", fields.get(kind, "")):
-            limits[kind, name] = min(int(most), limits.get((kind, name), int(most)))
+    for kind in (*KINDS, MINIMUM):
+        amounts = re.findall(r"(?:^|,)([^,=]+)=([0-9]{1,18}(?:\.[0-9]{1,9})?)([MGTP]?)", fields.get(kind, ""))
+        for name, number, unit in amounts:
+            amount = round(float(number) * _MEBIBYTES[unit])
+            limits[kind, name] = min(amount, limits.get((kind, name), amount))
+    for kind, key in ((PER_USER, "MaxJobs"), (PER_GROUP, "GrpJobs")):
+        if (jobs := number_at(fields, key)) is not None:
+            limits[kind, "jobs"] = jobs
     if (minutes := number_at(fields, "MaxWallPJ")) is not None:
         limits[PER_JOB, "time"] = minutes * 60
     return limits
@@ -48,7 +83,13 @@ def _without_id(name: str) -> str:
     return name.partition("(")[0]
 
 
+def _qos(row: Mapping[str, str]) -> Qos:
+    has_mode = row.get("PreemptMode", "OFF") != "OFF"
+    return Qos(_limits(row), has_preempt_mode=has_mode, priority=number_at(row, "Priority") or 0)
+
+
 def parse_accounting(text: str, user: str) -> Accounting:
+    """From `scontrol -o show assoc_mgr`."""
     users = [fields for fields in records(text, "UserName") if _without_id(fields["UserName"]) == user]
     rows = [fields for fields in records(text, "ClusterName") if "Account" in fields]
     parents = {row["Account"]: _without_id(row["ParentAccount"]) for row in rows if row.get("ParentAccount")}
@@ -63,15 +104,34 @@ def parse_accounting(text: str, user: str) -> Accounting:
     return tree._replace(
         default_account=(users[0].get("DefAccount") or None) if users else None,
         associations=tuple(association(row) for row in rows if _without_id(row.get("UserName", "")) == user),
-        qos_limits={_without_id(row["QOS"]): _limits(row) for row in records(text, "QOS")},
+        qos={_without_id(row["QOS"]): _qos(row) for row in records(text, "QOS")},
     )
 
 
-def with_qos(accounting: Accounting, qos: str, text: str) -> Accounting:
-    """`text` is the QOS's `Flags|MaxTRESPU` as sacctmgr prints them. Only counts are taken, since memory has a unit."""
-    flags, has_answered, for_user = text.strip().partition("|")
-    if not has_answered:
-        return accounting
-    counts = re.findall(r"\b(cpu|node|gres/gpu)=([0-9]{1,9})(?=,|$)", for_user)
-    limits = {**accounting.qos_limits.get(qos.lower(), {}), **{(PER_USER, name): int(most) for name, most in counts}}
-    return accounting._replace(qos_limits={**accounting.qos_limits, qos.lower(): limits}, qos_flags=names_in(flags))
+def _rows(text: str, width: int) -> list[list[str]]:
+    rows = (line.split("|") for line in text.splitlines())
+    return [row for row in rows if len(row) == width]
+
+
+def with_database(accounting: Accounting, association_text: str, qos_text: str) -> Accounting:
+    """Adds what sacctmgr printed for the queries in `runner.slurm_site`."""
+    associations = {(each.account, each.partition): each for each in accounting.associations}
+    for account, partition, names, stated in _rows(association_text, 4):
+        key, allowed = (account, partition or None), names_in(names)
+        # With no default of its own, an association's only QOS serves as one.
+        default = stated or (allowed[0] if len(allowed) == 1 else "normal")
+        associations[key] = associations.get(key, Association(*key, {}))._replace(qos=allowed, default_qos=default)
+
+    qos = dict(accounting.qos)
+    for name, flags, preempts, factor, per_user, per_account, jobs in _rows(qos_text, 7):
+        known = qos.get(name, Qos({}))
+        qos[name] = known._replace(
+            limits={**known.limits, **_limits({PER_USER: per_user, PER_ACCOUNT: per_account, "MaxJobs": jobs})},
+            flags=names_in(flags),
+            preempts=names_in(preempts),
+            usage_factor=float(factor) if re.fullmatch(r"[0-9]{1,9}\.[0-9]{1,9}", factor) else 1,
+        )
+
+    accounts = {account for account, _ in associations}
+    default_account = accounting.default_account or (min(accounts) if len(accounts) == 1 else None)
+    return accounting._replace(default_account=default_account, associations=tuple(associations.values()), qos=qos)

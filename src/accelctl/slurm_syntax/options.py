@@ -29,6 +29,7 @@ _LETTERS = {
     "partition": "p",
     "qos": "q",
     "quiet": "Q",
+    "reservation": "",
     "time": "t",
     "version": "V",
     "wait": "W",

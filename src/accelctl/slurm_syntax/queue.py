@@ -34,6 +34,11 @@ class Row(NamedTuple):
     #: The job's comment and command.
     text: str
 
+    @property
+    def was_refused(self) -> bool:
+        """Slurm lists some jobs that sbatch refused, as having failed on no node."""
+        return self.state == "FAILED" and not self.nodes
+
 
 def parse_rows(text: str) -> list[Row]:
     rows = []

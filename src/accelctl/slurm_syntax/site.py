@@ -28,6 +28,17 @@ class Node(NamedTuple):
     memory_mb: int = 1
     free_memory_mb: int = 1
     in_service: bool = True
+    #: The site hides its nodes, so only the name and partitions are known.
+    is_hidden: bool = False
+
+
+class Defaults(NamedTuple):
+    """What a job gets if it does not ask. Memory is in MiB."""
+
+    cpus_per_gpu: int | None = None
+    memory_per_gpu: int | None = None
+    #: For a job with one CPU.
+    memory: int | None = None
 
 
 class Access(NamedTuple):
@@ -64,6 +75,12 @@ class Partition(NamedTuple):
     needs_reservation: bool = False
     priority_tier: int = 1
     preempt_mode: str = "OFF"
+    whole_nodes: bool = False
+    defaults: Defaults = Defaults()
+    #: A host list.
+    nodes: str = ""
+    #: Its GPUs' types, with "" for all of them together. Only sites that account for GPUs list them.
+    gpu_types: tuple[str, ...] = ()
 
 
 class Config(NamedTuple):
@@ -75,6 +92,15 @@ class Config(NamedTuple):
     preempts_by_partition: bool = False
     preempt_mode: str = "OFF"
     enforces_limits: bool = False
+    preempts_by_qos: bool = False
+    #: Whether sbatch refuses a job that breaks its partition's rules. Otherwise the job waits for ever.
+    enforces_partitions: bool = False
+    #: Whether the site runs code of its own that can refuse or rewrite a job.
+    has_submit_filter: bool = False
+    has_database: bool = False
+    has_gpu_gres: bool = True
+    whole_nodes: bool = False
+    defaults: Defaults = Defaults()
 
 
 def parse_time(text: str) -> int | None:
@@ -120,6 +146,21 @@ def _access(fields: Mapping[str, str], kind: str) -> Access:
     return Access(None if allowed == "ALL" else names_in(allowed), names_in(fields.get("Deny" + kind)))
 
 
+def _defaults(fields: Mapping[str, str]) -> Defaults:
+    per_gpu = dict(each.partition("=")[::2] for each in names_in(fields.get("JobDefaults")))
+    return Defaults(
+        number_at(per_gpu, "DefCpuPerGPU"),
+        number_at(per_gpu, "DefMemPerGPU"),
+        number_at(fields, "DefMemPerNode") or number_at(fields, "DefMemPerCPU"),
+    )
+
+
+def _gives_whole_nodes(fields: Mapping[str, str]) -> bool:
+    """26.05 prints Exclusive in place of the other two."""
+    is_exclusive = not {"NODE", "TOPO"}.isdisjoint(names_in(fields.get("Exclusive")))
+    return is_exclusive or fields.get("OverSubscribe") == "EXCLUSIVE" or fields.get("ExclusiveTopo") == "YES"
+
+
 def _partition(fields: Mapping[str, str]) -> Partition:
     return Partition(
         name=fields["PartitionName"],
@@ -142,12 +183,22 @@ def _partition(fields: Mapping[str, str]) -> Partition:
         needs_reservation=fields.get("ReqResv") == "YES",
         priority_tier=number_at(fields, "PriorityTier") or 0,
         preempt_mode=fields.get("PreemptMode", "OFF"),
+        whole_nodes=_gives_whole_nodes(fields),
+        defaults=_defaults(fields),
+        nodes=",".join(names_in(fields.get("Nodes"))),
+        gpu_types=tuple(re.findall(r"\bgres/gpu(?::([^=,]+))?=", fields.get("TRES", ""))),
     )
 
 
 def parse_partitions(text: str) -> tuple[Partition, ...]:
     """From `scontrol -o show partition`."""
     return tuple(map(_partition, records(text, "PartitionName")))
+
+
+def parse_reservation(text: str) -> tuple[str, str | None]:
+    """A reservation's host list and partition, from `scontrol -o show reservation NAME`."""
+    fields = next(iter(records(text, "ReservationName")), {})
+    return ",".join(names_in(fields.get("Nodes"))), next(iter(names_in(fields.get("PartitionName"))), None)
 
 
 def parse_config(text: str) -> Config:
@@ -162,5 +213,12 @@ def parse_config(text: str) -> Config:
         preempts_by_partition="partition_prio" in fields.get("PreemptType", ""),
         preempt_mode=fields.get("PreemptMode", "OFF"),
         enforces_limits="limits" in fields.get("AccountingStorageEnforce", ""),
+        preempts_by_qos="preempt/qos" in fields.get("PreemptType", ""),
+        enforces_partitions=fields.get("EnforcePartLimits", "NO") != "NO",
+        has_submit_filter=any(names_in(fields.get(key)) for key in ("JobSubmitPlugins", "CliFilterPlugins")),
+        has_database="slurmdbd" in fields.get("AccountingStorageType", ""),
+        has_gpu_gres="gpu" in names_in(fields.get("GresTypes")),
+        whole_nodes="linear" in fields.get("SelectType", ""),
+        defaults=_defaults(fields),
         **stated,
     )

@@ -64,7 +64,7 @@ def listed_target(name: str, settings: Settings) -> Target:
 def _by_model(offers: list[Offer]) -> list[Gpus]:
     models: dict[str, Gpus] = {}
     for _, card, total, free, outage in offers:
-        so_far = models.get(card.name) or Gpus(card.name, card.memory_gb)
+        so_far = models.get(card.name) or Gpus(card.name, card.known_memory_gb)
         if outage:
             models[card.name] = so_far._replace(down=so_far.down + total)
         else:

@@ -60,7 +60,7 @@ class JobChanges:
             raise BadInput("there is nothing to run. Give a command, such as python train.py.")
         client = Client()
         planned = planning.plan_request(
-            client, request.build(_words(command), options, lambda name: BY_NAME[name].flag)
+            client, request.build(_words(command), options, lambda name: BY_NAME[name].flag), is_dry_run=True
         )
         shown = _shown(planned)
         self._drop_old_plans()
@@ -83,7 +83,7 @@ class JobChanges:
         def work(progress: Progress, warn: Warn) -> str:
             for warning in submission.build_stack(planned, progress):
                 warn(warning)
-            return submission.submit(client, planned, progress).id
+            return submission.submit(client, planned, progress, warn=warn).id
 
         return self._operations.begin("jobs", f"Submit {planned.job.name}", work)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from accelctl.backends.base import Call
+from accelctl.backends.base import Call, Unscheduled
 from accelctl.backends.google import boot, holdings, machine_types, planning, shell, sightings, site
 from accelctl.backends.google.bucket_host import BucketHost
 from accelctl.backends.google.job_requests import request_in
@@ -18,6 +18,7 @@ from accelctl.model.errors import Error, Unreachable
 from accelctl.model.gpu import Offer
 from accelctl.model.job import Job
 from accelctl.model.plan import Handle, Inspection, Parent, Plan
+from accelctl.model.progress import Warn
 from accelctl.model.status import Observation, Sighting, Status
 from accelctl.runner import ranges
 from accelctl.runner.cloud import ledger
@@ -36,7 +37,7 @@ _BESIDE = """r=$HOME/$1; shift; exec python3 -IS "$r/runner" "$@" """
 _AS_OWNER = 'if [ -d "$HOME/$1" ]; then exec sh -c "$0" sh "$@"; else exec sudo -nH sh -c "$0" sh "$@"; fi'
 
 
-class GoogleBackend:
+class GoogleBackend(Unscheduled):
     supports = frozenset({"nodes", "tpu", "slices", "zones", "disk_gb", "flex_start", "max_cost", "service_account"})
     passes_environment = False
     query_pauses = (0.5, 10.0)
@@ -77,7 +78,7 @@ class GoogleBackend:
                 error.said, "`accelctl cloud setup` checks what jobs need, and says how to get it."
             ) from None
 
-    def start(self, plan: Plan) -> tuple[str, ...]:
+    def start(self, plan: Plan, warn: Warn) -> tuple[str, ...]:
         self._create(plan.requests[0])
         return (name_of(plan.handle.token),)
 

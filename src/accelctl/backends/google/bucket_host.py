@@ -154,7 +154,7 @@ class BucketHost:
 
         return dict(zip(run_dirs, in_parallel(survey, run_dirs), strict=True))
 
-    def _conclude(self, run_dir: str, tasks: list[int], state: str, reason: str) -> None:
+    def _conclude(self, run_dir: str, tasks: list[int], state: str, reason: str, cause: str | None = None) -> None:
         in_parallel(lambda task: self.ledger(run_dir).conclude(task, state, reason), tasks)
 
     def _usage(self, run_dir: str, task: int, nodes: int) -> list[_Json]:

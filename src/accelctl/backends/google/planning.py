@@ -173,10 +173,8 @@ def _spec(job: Job, kind: str, settings: CloudSettings, now: float, held: int, l
 def plan(market: Market, job: Job, token: str, run: Bucket, now: float, parents: Sequence[Parent] = ()) -> Plan:
     _refuse_what_cannot_be_honoured(job)
     settings = market.settings
-    limit = job.time_limit or settings.time or _USUAL_TIME
-    warnings = (
-        [] if job.time_limit or settings.time else ["a cloud job always has a time limit; with no --time it is 1h"]
-    )
+    limit = job.time_limit or _USUAL_TIME
+    warnings = [] if job.time_limit else ["a cloud job always has a time limit; with no --time it is 1h"]
     job, disk_gb, span = job._replace(time_limit=limit), _disk_gb(job, settings), cloud.span_of(job, limit, settings)
     held = _time_held(job, span, parents, market, now)
     lifetime = held + _longest_life(job, span, settings)

@@ -11,6 +11,7 @@ from accelctl.google.access import all_of
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.job import Job
 from accelctl.model.plan import Parent, Plan
+from accelctl.model.progress import Warn
 from accelctl.runner import files, inputs, outputs, pod, rundir, trees
 from accelctl.transport.remote import RemoteHost
 from accelctl.transport.ssh import Ssh
@@ -115,7 +116,7 @@ class PodBackend(HostBackend):
         choice = f"all {len(others) + 1} workers of {self.target.name}"
         return plan._replace(spec={**plan.spec, "command": leading, "pod": ours}, choice=choice)
 
-    def start(self, plan: Plan) -> tuple[str, ...]:
+    def start(self, plan: Plan, warn: Warn) -> tuple[str, ...]:
         host, run_dir = self.host, plan.handle.run_dir
 
         def enlist(rank: int) -> dict[str, Any]:
@@ -128,4 +129,4 @@ class PodBackend(HostBackend):
             host.later(
                 files.write_json, os.path.join(run_dir, pod.MEMBERS), all_of(enlist, range(1, len(host.addresses)))
             )
-        return super().start(plan)
+        return super().start(plan, warn)

@@ -5,25 +5,30 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
+from accelctl.backends import forms
 from accelctl.backends.base import Call, new_handle
 from accelctl.backends.gridengine import arrays, following, labels, submission, verbatim
 from accelctl.backends.gridengine.commands import Commands, cell_of, had_no_reply
 from accelctl.backends.gridengine.jobs import parse_details
 from accelctl.backends.gridengine.native import read_native
 from accelctl.backends.job_script import Launcher
-from accelctl.backends.replies import complaint, recover_id
+from accelctl.backends.replies import complaint, recover_id, refusal_in
+from accelctl.backends.site_memory import SiteMemory
 from accelctl.hardware import catalogue
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.gpu import Offer
 from accelctl.model.job import Job
-from accelctl.model.plan import Handle, Inspection, Parent, Plan
+from accelctl.model.plan import Form, Handle, Inspection, Parent, Plan
+from accelctl.model.progress import Warn
 from accelctl.model.status import Observation
 from accelctl.placement import fit
 from accelctl.placement.gridengine import place
 from accelctl.placement.gridengine_fit import Demand
-from accelctl.placement.gridengine_site import Gpus, Site, find_gpus
+from accelctl.placement.gridengine_gpus import Gpus, find_gpus
+from accelctl.placement.gridengine_site import Site
 from accelctl.runner import files, gridengine_site
 from accelctl.settings.config import Settings
 from accelctl.settings.targets import Target
@@ -35,6 +40,16 @@ _FROM_ROOT = ("/bin/sh", "-c", 'cd / && exec "$@"', "sh")
 _JOIN = """if {ssh} -n {node} true >/dev/null 2>&1; then exec {ssh} {terminal} {node} {command}; fi
 exec {qrsh}
 """
+
+
+def _is_part(command: Sequence[str]) -> bool:
+    """Whether the command submits a part of the job itself, and not a gate."""
+    label = labels.read(command[command.index("-N") + 1]) if command[0] in ("qsub", "qrsh") else None
+    return bool(label and label[1] is not None)
+
+
+def _first_part(form: Form) -> int:
+    return next(at for at, command in enumerate(form.commands) if _is_part(command))
 
 
 class GridEngineBackend:
@@ -53,6 +68,10 @@ class GridEngineBackend:
     @cached_property
     def _catalogue(self) -> catalogue.Catalogue:
         return catalogue.load(self._settings)
+
+    @cached_property
+    def _memory(self) -> SiteMemory:
+        return SiteMemory(self._settings.state_dir, self.target.name)
 
     def _commands(self, handle: Handle | None = None) -> Commands:
         return Commands(self.host, handle.place["cell"] if handle else cell_of(self.host))
@@ -79,17 +98,32 @@ class GridEngineBackend:
         outages = {each.host: f"{each.queue} is in state {each.state}" for each in out}
         return [offer._replace(outage=outages.get(offer.host)) for offer in self._gpus(site).offers.values()]
 
+    def with_defaults(self, job: Job) -> Job:
+        usual = (
+            tuple(word for each in self.target.native for word in shlex.split(each))
+            if job.verbatim
+            else self.target.native
+        )
+        return job._replace(
+            queue=job.queue or self.target.queue,
+            account=job.account or self.target.account,
+            native=(*usual, *job.native),
+        )
+
     def plan(self, job: Job, parents: Sequence[Parent], token: str) -> Plan:
-        job = job._replace(queue=job.queue or self.target.queue, account=job.account or self.target.account)
         if job.verbatim:
             return self._plan_verbatim(job, token)
         site = self._site(job.queue)
         gpus = self._gpus(site, job.gpu is not None)
         native = read_native(job.native, site, gpus)
         job = job._replace(cpus=max(job.cpus or 0, native.slots or 0) or None)
+        if job.queue and not job.gpu and gpus.slot_instances:
+            job = job._replace(keeps_gpus=True)  # with its slot, the site gives it a GPU
         wish = fit.resolve(job.gpu, self._catalogue, (each.card for each in gpus.offers.values())) if job.gpu else None
         unfit = fit.unfit_device_names(wish, self._catalogue) if wish else ()
-        demand = Demand(job, self.target, site, gpus, wish, native.resources, native.parallel_env, unfit)
+        demand = Demand(
+            job, self.target, site, gpus, wish, native.resources, native.parallel_env, unfit, native.owner_options
+        )
         placed = place(demand)
         where = {
             "cell": cell_of(self.host),
@@ -101,7 +135,8 @@ class GridEngineBackend:
             "join": submission.joining_options(demand, placed),
         }
         handle = new_handle(self.target, self.host, job, token, where)
-        return submission.build(demand, placed, native, parents, handle, Launcher.on(self.host))
+        plan, found = submission.build(demand, placed, native, parents, handle, Launcher.on(self.host))
+        return forms.with_forms(plan, job, found, self._memory, self.target)
 
     def _plan_verbatim(self, job: Job, token: str) -> Plan:
         cell = cell_of(self.host)
@@ -115,30 +150,57 @@ class GridEngineBackend:
             "join": verbatim.queue_options(job),
         }
         handle = new_handle(self.target, self.host, job, token, where)
-        return verbatim.build(job, handle, Launcher.on(self.host))
+        plan, found = verbatim.build(job, handle, Launcher.on(self.host))
+        return forms.with_forms(plan, job, found, self._memory, self.target)
+
+    def confirm(self, plan: Plan, always: bool) -> Plan:
+        # qrsh cannot be tried again once it has the terminal.
+        if not (always or plan.spec["interactive"]):
+            return plan
+        return forms.confirmed(plan, forms.first_taken("Grid Engine", plan, lambda form: self._verify(plan, form)))
+
+    def _verify(self, plan: Plan, form: Form) -> Form:
+        """Raises Refused if Grid Engine, or the site's verifier, would not take the form."""
+        program, *words = form.commands[_first_part(form)]
+        options = words[: words.index("-N")]
+        call = [*_FROM_ROOT, program, *options, "-N", "accelctl-test", "-w", "v", "-b", "y", "/bin/true"]
+        (reply,) = self._commands(plan.handle).answered(call, hidden=plan.spec["secret_names"])
+        # Its own check is wrong about load values and disabled queues, so it counts only where the job asks for it.
+        is_unplaced = "no suitable queues" in reply["out"] + reply["err"] and ("-w", "e") not in pairwise(options)
+        if reply["code"] != 0 and not is_unplaced and "verification: found" not in reply["out"] + reply["err"]:
+            raise refusal_in("Grid Engine", complaint(reply).removesuffix("; Exiting."))
+        return form
 
     def _carry_out(self, plan: Plan) -> tuple[list[str], list[str]]:
         """Runs the plan's commands, up to any qrsh. Gives the ids of the job's parts, and that qrsh."""
         self.host.later(gridengine_site.carry_environment, plan.handle.run_dir)
         cell, printed, parts = self._commands(plan.handle), list[str](), list[str]()
-        for command in plan.commands:
+
+        def run(command: Sequence[str]) -> list[str]:
             call = [
                 re.sub(submission.EARLIER_JOB, lambda found: printed[int(found[1]) - 1], word)
                 if before == "-hold_jid" or command[0] in ("qdel", "qrls")
                 else word
                 for before, word in zip(("", *command), command, strict=False)
             ]
-            if call[0] == "qrsh":
-                return parts, call
             if call[0] == "qsub":
-                name = call[call.index("-N") + 1]
-                printed.append(self._submit(cell, call, name, plan))
-                parts += printed[-1:] if (label := labels.read(name)) and label[1] is not None else []
-            elif (reply := cell.answered(call)[0])["code"] != 0:
+                printed.append(self._submit(cell, call, call[call.index("-N") + 1], plan))
+                parts.extend(printed[-1:] if _is_part(call) else [])
+            elif call[0] != "qrsh" and (reply := cell.answered(call)[0])["code"] != 0:
                 raise Error(f"Grid Engine took the job, and then refused `{call[0]}`: {complaint(reply)}")
-        return parts, []
+            return call
 
-    def start(self, plan: Plan) -> tuple[str, ...]:
+        # The forms differ only from the job's first part on.
+        first = _first_part(plan.forms[0])
+        for command in plan.commands[:first]:
+            run(command)
+        taken = forms.first_taken("Grid Engine", plan, lambda form: run(form.commands[first]))
+        for command in taken.form.commands[first + 1 :]:
+            run(command)
+        forms.remember(plan, taken, self._memory)
+        return parts, taken.result
+
+    def start(self, plan: Plan, warn: Warn) -> tuple[str, ...]:
         return tuple(self._carry_out(plan)[0])
 
     def _submit(self, cell: Commands, call: list[str], name: str, plan: Plan) -> str:

@@ -59,9 +59,9 @@ class Commands:
         changes = {**dict.fromkeys(hidden), **self.changes}
         return self.host.call(commands.run_all, list(map(list, calls)), PATIENCE, changes)
 
-    def answered(self, *calls: Sequence[str]) -> Sequence[Reply]:
+    def answered(self, *calls: Sequence[str], hidden: Sequence[str] = ()) -> Sequence[Reply]:
         """qmaster's replies, which may be refusals."""
-        replies = self.attempt(*calls)
+        replies = self.attempt(*calls, hidden=hidden)
         for reply in replies:
             if reply["code"] == commands.NOT_FOUND or had_no_reply(reply):
                 raise _unreachable(reply)
@@ -75,7 +75,7 @@ class Commands:
         return str(reply["out"])
 
     def read_site(self, queue: str | None) -> Site:
-        found = self.host.call(gridengine_site.read, PATIENCE, self.changes, queue)
+        found = self.host.call(gridengine_site.read, PATIENCE, self.changes, self.host.root, queue)
         for subject, reply in found["replies"].items():
             if had_no_reply(reply) or reply["code"] == commands.NOT_FOUND or (reply["code"] and subject in _NEEDED):
                 raise _unreachable(reply)

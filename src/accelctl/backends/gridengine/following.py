@@ -36,7 +36,8 @@ def _fail_errors(cell: Commands, handles: Sequence[Handle], rows: Mapping[str, R
             cause = jobs.error_cause(details.get(row.job_id, {}), next(iter(row.task_ids), None))
             tasks = layouts[handle.token].tasks_at(part, row.task_ids) if handle.tasks else [ranges.SOLE_TASK]
             reason = f"Grid Engine could not start it: {cause}"
-            cell.host.call(rundir.conclude, handle.run_dir, list(tasks), "failed", reason)
+            code = rundir.ROOT_UNUSABLE if handle.run_dir in cause else None
+            cell.host.call(rundir.conclude, handle.run_dir, list(tasks), "failed", reason, code)
     spans = [(row.job_id, span) for _, _, row in broken for span in (row.tasks or "").split(",")]
     _delete(cell, [f"{job_id}.{span}" if span else job_id for job_id, span in spans])
 

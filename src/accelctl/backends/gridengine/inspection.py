@@ -14,7 +14,8 @@ from accelctl.model.job import Job
 from accelctl.model.plan import Inspection
 from accelctl.model.status import State, Status
 from accelctl.placement.gridengine_fit import MIB
-from accelctl.placement.gridengine_site import Gpus, Site, is_limit, whole
+from accelctl.placement.gridengine_gpus import Gpus
+from accelctl.placement.gridengine_site import Site, is_limit, whole
 from accelctl.runner import exits
 from accelctl.runner.gridengine_parents import has_succeeded, parse_accounts
 

@@ -5,8 +5,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from accelctl.model.errors import BadInput, did_you_mean
-from accelctl.placement.gridengine_site import Gpus, Site
+from accelctl.model.errors import BadInput
+from accelctl.placement.gridengine_gpus import Gpus
+from accelctl.placement.gridengine_site import Site
 
 #: Options that would undo a decision of ours, and what to use instead.
 _OURS = {
@@ -26,22 +27,26 @@ _OURS = {
     "-sync": "`accelctl run`",
     "-notify": "--signal",
 }
-#: The others, with how many values each takes. A stray word would be taken for the job's script.
+#: Others that we know, with how many values each takes. A stray word would be taken for the job's script.
 _PASSED = {
     **dict.fromkeys(("-h", "-hard", "-soft"), 0),
     **dict.fromkeys(("-a", "-A", "-ac", "-ar", "-binding", "-c", "-ckpt", "-dc", "-dl", "-jc", "-js", "-jsv"), 1),
     **dict.fromkeys(("-l", "-m", "-M", "-masterl", "-mbind", "-p", "-R", "-rou", "-sc", "-w", "-xd"), 1),
     "-pe": 2,
+    "-g": 1,
 }
+#: These say whose job it is.
+_OWNER = ("-g", "-A", "-jc", "-ac")
 
 
 class Native(NamedTuple):
-    #: All but the parallel environment.
+    #: All but the parallel environment and `owner_options`.
     words: tuple[str, ...] = ()
     #: The hard requests, by the resource's full name.
     resources: Mapping[str, str] = {}
     parallel_env: str | None = None
     slots: int | None = None
+    owner_options: tuple[str, ...] = ()
 
 
 def _options(native: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
@@ -55,10 +60,11 @@ def _options(native: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
             raise BadInput(
                 f"--native={option} would undo what accelctl asks of Grid Engine. Use {_OURS[option]} instead."
             )
-        if option not in _PASSED:
-            hint = did_you_mean(option, _PASSED) or " Write, for example, --native='-l scratch=10G'."
-            raise BadInput(f"--native: {option!r} is not one of qsub's options.{hint}")
-        count = _PASSED[option] + (option == "-binding" and words[:1] in (["env"], ["pe"], ["set"]))
+        if not re.fullmatch(r"--?[A-Za-z][\w-]*", option):
+            raise BadInput(f"--native: {option!r} is not one of qsub's options. Write, for example, --native='-l a=1'.")
+        # A site may have options of its own, and its qsub refuses those that it does not know.
+        count = _PASSED.get(option, int(bool(words) and not words[0].startswith("-")))
+        count += option == "-binding" and words[:1] in (["env"], ["pe"], ["set"])
         if len(words) < count:
             raise BadInput(f"--native={option} needs {count} value(s), as in --native='-pe openmp 4'.")
         if option == "-w" and words[0] in ("v", "p"):
@@ -89,6 +95,9 @@ def read_native(native: tuple[str, ...], site: Site, gpus: Gpus) -> Native:
             if not re.fullmatch(r"[1-9][0-9]{0,8}", values[1]):
                 raise BadInput("--native=-pe needs one number of slots, since GPUs and memory are shared out by it.")
             found = found._replace(parallel_env=values[0], slots=int(values[1]))
+            continue
+        if option in _OWNER:
+            found = found._replace(owner_options=(*found.owner_options, option, *values))
             continue
         requests = _requests(values[0], site, gpus) if option == "-l" else {}
         resources = found.resources if is_soft else {**found.resources, **requests}

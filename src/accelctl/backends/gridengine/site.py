@@ -21,6 +21,10 @@ _ARCHES = {"amd64": "x86_64", "arm64": "aarch64", "ppc64le": "ppc64le"}
 _MEMORY_LIMITS = ("h_vmem", "s_vmem", "h_data", "s_data", "h_rss", "s_rss")
 #: The longest that a network file system is likely to hide a new accounting record, beyond the site's own delay.
 _ACCOUNTING_SLACK = 2
+#: The defaults that say nothing of where or how a job runs. The others could undo the plan.
+_KEPT_DEFAULTS = ("-P", "-A", "-g", "-jc", "-jsv", "-ac", "-js", "-p", "-R", "-m", "-M")
+#: In seconds. The runner needs some time to start and end a job.
+_SHORTEST_DEFAULT_TIME = 60
 
 
 def parse_complexes(text: str) -> dict[str, Complex]:
@@ -38,6 +42,12 @@ def _names(record: Record, key: str) -> tuple[str, ...]:
 
 def _amounts(values: Record) -> dict[str, float]:
     return {name: amount for name, text in values.items() if (amount := parse_amount(text)) is not None}
+
+
+def _is_on(resource: Complex, value: str) -> bool:
+    """Whether a boolean is true. Some sites use a number that is not booked for the same purpose."""
+    is_switch = resource.kind == "BOOL" or (resource.kind == "INT" and resource.consumable == "NO")
+    return is_switch and (value.lower() == "true" or bool(parse_amount(value)))
 
 
 def _instance(queue: Record, host: Record, everywhere: Record, load: Record, kinds: Mapping[str, Complex]) -> Instance:
@@ -64,6 +74,7 @@ def _instance(queue: Record, host: Record, everywhere: Record, load: Record, kin
         capacity=capacity,
         free=free,
         texts={"hostname": queue.get("hostname", ""), **{name: values[name] for name in strings & values.keys()}},
+        flags=frozenset(name for name, value in values.items() if name in kinds and _is_on(kinds[name], value)),
         stated=frozenset(name for level in levels for name in level if name in kinds),
         state=load.get("state", ""),
         arch=_ARCHES.get(load.get("arch", "").rpartition("-")[2]),
@@ -111,16 +122,28 @@ def _parallel_envs(said: Record, identity: Mapping[str, Any]) -> tuple[ParallelE
     )
 
 
-def kept_defaults(sge_request: str) -> dict[str, str]:
-    """Of the site's default options: its project, its accounting label, its verifier and its stack size."""
+def read_defaults(sge_request: str, complexes: Mapping[str, Complex]) -> tuple[dict[str, str], dict[str, str]]:
+    """Reads from sge_request the options that a job keeps, and the hard requests by their resources' full names."""
     words: list[str] = []
     for line in sge_request.splitlines():
         with suppress(ValueError):
             words += shlex.split(line, comments=True)
-    kept = {option: value for option, value in pairwise(words) if option in ("-P", "-A", "-jsv")}
-    requests = parse_values(",".join(value for option, value in pairwise(words) if option == "-l"))
-    stack = ",".join(f"{name}={value}" for name, value in requests.items() if name in ("h_stack", "s_stack"))
-    return {**kept, "-l": stack} if stack else kept
+    names = {name: each.name for each in complexes.values() for name in (each.shortcut, each.name)}
+    options: dict[str, str] = {}
+    requests: dict[str, str] = {}
+    is_soft = False
+    for option, value in pairwise(words):
+        is_soft = option == "-soft" or (is_soft and option != "-hard")
+        if option == "-clear":
+            options, requests = {}, {}
+        elif option in _KEPT_DEFAULTS:
+            options[option] = value
+        elif option == "-l" and not is_soft:
+            entries = (entry.partition("=") for entry in value.split(","))
+            requests.update({names[name]: amount or "true" for name, _, amount in entries if name in names})
+    if (parse_time(requests.get("h_rt", "")) or 0) < _SHORTEST_DEFAULT_TIME:
+        requests.pop("h_rt", None)
+    return options, {name: value for name, value in requests.items() if name not in ("s_rt", "qname", "slots")}
 
 
 def _accounting_delay(params: Record) -> int | None:
@@ -136,7 +159,8 @@ def parse_site(found: Mapping[str, Any], arch: str) -> Site:
     subjects = ("complexes", "config", "queues", "hosts", "load", "allowed", "parallel", "lists", "projects")
     said = dict.fromkeys((*subjects, "quotas", "user", "selected"), "")
     said.update({subject: reply["out"] for subject, reply in replies.items() if reply["code"] == 0})
-    complexes, defaults = parse_complexes(said["complexes"]), kept_defaults(found["sge_request"])
+    complexes = parse_complexes(said["complexes"])
+    defaults, requests = read_defaults(found["sge_request"], complexes)
     config = dict(re.findall(r"(?m)^(\w+)[ \t]+(.*)", said["config"] + "\n" + said["user"]))
     own_project = next(iter(_names(config, "default_project")), None)
     return Site(
@@ -150,6 +174,9 @@ def parse_site(found: Mapping[str, Any], arch: str) -> Site:
         accounting_delay=_accounting_delay(parse_values(config.get("reporting_params", ""))),
         has_quotas=bool(said["quotas"].strip()),
         kept_defaults=tuple(word for pair in defaults.items() for word in pair),
+        default_requests=requests,
+        default_amounts=_amounts({**requests, "h_rt": str(parse_time(requests.get("h_rt", "")))}),
+        seen_gpus=found.get("seen_gpus", {}),
         selected=frozenset(said["selected"].split()) if "selected" in replies else None,
         cluster=found["cluster_name"],
         arch=arch,

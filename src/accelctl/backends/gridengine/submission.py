@@ -1,9 +1,8 @@
 """Writes the exact commands and scripts that submit a job. Pure."""
 
-import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from accelctl.backends.base import runner_spec
@@ -12,8 +11,9 @@ from accelctl.backends.gridengine.native import Native
 from accelctl.backends.job_script import Launcher
 from accelctl.model.errors import BadInput, Unsatisfiable, did_you_mean
 from accelctl.model.job import Job, NativeDependency
-from accelctl.model.plan import Handle, Parent, Plan, Rejection, refusal
-from accelctl.placement.gridengine import Placement, place
+from accelctl.model.plan import Form, Handle, Parent, Plan, Rejection, refusal
+from accelctl.placement.fit import least_reported_mb, why_unfit
+from accelctl.placement.gridengine import Placement, default_time, place
 from accelctl.placement.gridengine_fit import Demand
 
 #: Stands in a later command for the id that the Nth qsub printed.
@@ -24,9 +24,8 @@ GRACE = 5.0
 _LEAD = 15
 #: How long a job waits on its node for cards that others are using, before it goes back to the queue.
 _GPU_PATIENCE = 30
-#: Drivers report less than the label says, by up to an eighth with ECC on.
-_LEAST_SHARE_REPORTED = 0.85
 _HELPER_TIME = 60
+_MOST_ALONE = 4
 
 
 def _project_options(demand: Demand) -> list[str]:
@@ -34,7 +33,8 @@ def _project_options(demand: Demand) -> list[str]:
     account, projects = demand.job.account, demand.site.projects
     if account and projects and account not in projects:
         raise BadInput(f"unknown project {account!r}.{did_you_mean(account, projects)} `qconf -sprjl` lists them.")
-    return ["-clear", *demand.site.kept_defaults, *(["-P" if projects else "-A", account] if account else [])]
+    named = ["-P" if projects else "-A", account] if account else []
+    return ["-clear", *demand.site.kept_defaults, *named, *demand.owner_options]
 
 
 def _run_time(demand: Demand, placed: Placement) -> int | None:
@@ -43,6 +43,8 @@ def _run_time(demand: Demand, placed: Placement) -> int | None:
     if job.time_limit:
         checks = sum(each.kind != "any" for each in job.after_native) * (site.accounting_delay or 0)
         return min(job.time_limit + _GPU_PATIENCE + 2 * _LEAD + checks, placed.time_limit or 2**31)
+    if usual := default_time(demand, placed.time_limit):
+        return usual
     if "h_rt" in site.complexes and site.complexes["h_rt"].requestable == "FORCED":
         if placed.time_limit is None:
             raise refusal(demand.target.name, [Rejection("Grid Engine", "takes only jobs with a time limit (--time)")])
@@ -57,19 +59,19 @@ def with_lead(seconds: int) -> int:
 def _resource_options(demand: Demand, placed: Placement) -> list[str]:
     run_time = _run_time(demand, placed)
     requests = {**placed.resources, **({"h_rt": run_time} if run_time else {})}
-    options = ["-q", ",".join(placed.queues)]
+    options = _option("-q", placed.queues)
     if requests:
         options += ["-l", ",".join(f"{name}={value}" for name, value in requests.items())]
     if placed.parallel_env:
         options += ["-pe", placed.parallel_env, str(placed.slots)]
-    if placed.preferred:
+    if placed.preferred and placed.queues:
         options += ["-soft", "-q", ",".join(placed.preferred), "-hard"]
     return options
 
 
 def _checking_options(demand: Demand, placed: Placement) -> list[str]:
     """Grid Engine checks what placement cannot: quotas and the user's own requests. It is wrong about load values."""
-    names = {*placed.resources, *demand.resources} - {"hostname"}
+    names = {*placed.resources, *demand.resources} - {"hostname", "h_stack", "s_stack"}
     stated = frozenset[str]().union(*(each.stated for each in placed.instances))
     has_load_values = any(re.match(r"(m_)?(mem|swap|virtual)_|arch$|num_proc$|m_", name) for name in names - stated)
     is_needed = demand.site.has_quotas or demand.resources
@@ -205,7 +207,6 @@ def _spec(demand: Demand, placed: Placement, parents: Sequence[Parent]) -> dict[
     if job.warning or job.time_limit:
         most = run_time or placed.time_limit
         job = job._replace(time_limit=most and min(job.time_limit or most, with_lead(most)))
-    sizes = [card.memory_gb or 0 for card in placed.cards]
     ours = {
         "deadlines": _deadlines(placed, run_time),
         "after_native": [each for each in job.after_native if each.kind != "any" and site.accounting_delay],
@@ -214,56 +215,81 @@ def _spec(demand: Demand, placed: Placement, parents: Sequence[Parent]) -> dict[
         "gpu_patience": _GPU_PATIENCE if site.may_reschedule and not job.interactive else None,
         "inherits_env": job.inherits_env,
         "lock_dir": demand.target.lock_dir,
-        "least_gpu_memory_mb": math.floor(_least_memory(demand, sizes) * 1024 * _LEAST_SHARE_REPORTED),
+        "least_gpu_memory_mb": least_reported_mb(demand.wish) if demand.wish else 0,
         "whole_cards": any(not card.mig_profile for card in placed.cards),
         "mig_profiles": [card.mig_profile for card in placed.cards if card.mig_profile],
     }
-    return {**runner_spec(job, parents, GRACE), "unfit_gpus": list(demand.unfit_gpus), "gridengine": ours}
+    spec = {**runner_spec(job, parents, GRACE), "unfit_gpus": list(demand.unfit_gpus), "gridengine": ours}
+    if (wish := demand.wish) and any(not card.models or why_unfit(card, wish) for card in placed.cards):
+        spec["gpu_check"] = {"cluster": site.cluster}
+    return spec
 
 
-def _least_memory(demand: Demand, sizes: Sequence[float]) -> float:
-    """In GB. Any card that meets the request has this much, whatever the site says that its host has."""
-    if demand.wish is None:
-        return 0
-    named = min((each.card and each.card.memory_gb) or 0 for each in demand.wish.alternatives)
-    return max(demand.wish.need.memory_gb or 0, min(named, *sizes))
-
-
-def build(
-    demand: Demand, placed: Placement, native: Native, parents: Sequence[Parent], handle: Handle, launcher: Launcher
-) -> Plan:
-    job, out = demand.job, _Commands()
-    layout = arrays.layout_of(handle)
-    _check(demand, layout)
+def _commands(
+    demand: Demand, placed: Placement, native: Native, parents: Sequence[Parent], handle: Handle
+) -> _Commands:
+    job, out, layout = demand.job, _Commands(), arrays.layout_of(handle)
     holds = _holds(demand, placed, parents, handle, out)
     limit = job.array and job.array.limit
     common = [*_project_options(demand), *_checking_options(demand, placed), *native.words]
     common += [*_resource_options(demand, placed), "-notify", "-wd", "/"]
-    common += _option("-hold_jid_ad", native_holds(job.after_native, "each"))
-    scripts, submitted = {}, list[str]()
+    by_task = _option("-hold_jid_ad", native_holds(job.after_native, "each"))
+    submitted: list[str] = []
     for part in range(layout.parts):
-        name = script_name(part)
-        scripts[name] = launcher.task_script("gridengine", handle.run_dir, layout.offset(part))
         # A limit holds across parts only if they run one after another.
-        options = [*common, "-N", labels.label(job.name, handle.token, part)]
+        options = [*common, "-N", labels.label(job.name, handle.token, part), *by_task]
         options += _option("-hold_jid", holds + (submitted[-1:] if limit else []))
         if job.interactive:
             now = "n" if any("BATCH" in each.kinds for each in placed.instances) else "y"
-            out.all.append(("qrsh", *options, "-now", now, "-noshell", "/bin/sh", os.path.join(handle.run_dir, name)))
+            script = os.path.join(handle.run_dir, script_name(part))
+            out.all.append(("qrsh", *options, "-now", now, "-noshell", "/bin/sh", script))
             continue
-        options += array_options(job, layout, part)
-        submitted.append(out.qsub(*options, *["-h"] * layout.starts_held, *batch_options(job, handle.run_dir, part)))
+        options += [*array_options(job, layout, part), *(["-h"] if layout.starts_held else [])]
+        submitted.append(out.qsub(*options, *batch_options(job, handle.run_dir, part)))
     if layout.starts_held:
         out.release(submitted, layout.gaps, stay_held="-h" in native.words)
-    return Plan(
-        handle,
-        placed.choice,
-        placed.starts_now,
-        _spec(demand, placed, parents),
-        placed.rejected,
-        placed.warnings,
-        scripts,
-        tuple(out.all),
-        cards=placed.cards,
-        in_service=any(each.in_service for each in placed.instances),
+    return out
+
+
+def _variants(placed: Placement) -> Iterator[tuple[str, Placement]]:
+    """Yields the ways to ask for a placed job, each with what sets it apart. The first asks for just what it needs."""
+    by_queue: dict[str, tuple[str, ...]] = {}
+    for name in placed.queues:
+        by_queue[name.partition("@")[0]] = (*by_queue.get(name.partition("@")[0], ()), name)
+    choices = [placed.queues, *([()] if placed.may_leave_out_queues else []), *list(by_queue.values())[:_MOST_ALONE]]
+    for queues in dict.fromkeys(choices):
+        key = ",".join(dict.fromkeys(name.partition("@")[0] for name in queues))
+        yield key, placed._replace(queues=queues)
+        if placed.rounded_memory:
+            yield (
+                f"{key}|whole G",
+                placed._replace(queues=queues, resources={**placed.resources, **placed.rounded_memory}),
+            )
+
+
+def build(
+    demand: Demand, placed: Placement, native: Native, parents: Sequence[Parent], handle: Handle, launcher: Launcher
+) -> tuple[Plan, list[Form]]:
+    """Gives the plan, and the forms that it can take."""
+    layout, job = arrays.layout_of(handle), demand.job
+    _check(demand, layout)
+    scripts = {
+        script_name(part): launcher.task_script("gridengine", handle.run_dir, layout.offset(part))
+        for part in range(layout.parts)
+    }
+    subject = (
+        f"{demand.site.cluster}|{'qrsh' if job.interactive else 'qsub'}|{bool(job.gpu)}|{bool(placed.rounded_memory)}"
     )
+    forms = [
+        Form(
+            key=f"{subject}|{key}",
+            commands=tuple(_commands(demand, variant, native, parents, handle).all),
+            choice=placed.choice,
+            starts_now=placed.starts_now,
+            warnings=placed.warnings,
+            cards=placed.cards,
+            in_service=any(each.in_service for each in placed.instances),
+        )
+        for key, variant in _variants(placed)
+    ]
+    return Plan(handle, "", False, _spec(demand, placed, parents), placed.rejected, scripts=scripts), forms

@@ -5,14 +5,14 @@ from accelctl.backends.gridengine import arrays, labels, submission
 from accelctl.backends.job_script import Launcher
 from accelctl.model.errors import BadInput
 from accelctl.model.job import Job
-from accelctl.model.plan import Handle, Plan
+from accelctl.model.plan import Form, Handle, Plan
 
 
 def queue_options(job: Job) -> list[str]:
     return [*(["-q", job.queue] if job.queue else []), *(["-P", job.account] if job.account else [])]
 
 
-def build(job: Job, handle: Handle, launcher: Launcher) -> Plan:
+def build(job: Job, handle: Handle, launcher: Launcher) -> tuple[Plan, list[Form]]:
     """`job.native` is a list of qsub's words. The site's sge_request holds, as it does for the site's own jobs."""
     layout = arrays.layout_of(handle)
     if layout.gaps:
@@ -31,4 +31,4 @@ def build(job: Job, handle: Handle, launcher: Launcher) -> Plan:
     }
     scripts = {submission.script_name(0): launcher.task_script("gridengine", handle.run_dir)}
     choice = f"in {job.queue or 'any queue'}, as fsl_sub.yml says"
-    return Plan(handle, choice, False, spec, scripts=scripts, commands=(command,))
+    return Plan(handle, "", False, spec, scripts=scripts), [Form("verbatim", (command,), choice)]

@@ -6,26 +6,57 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from accelctl.backends import forms
 from accelctl.backends.base import Call, new_handle
 from accelctl.backends.job_script import Launcher
-from accelctl.backends.replies import complaint, recover_id
-from accelctl.backends.slurm import arrays, sightings, submission
-from accelctl.backends.slurm.commands import Commands, was_refused
-from accelctl.backends.slurm.native import read_native
+from accelctl.backends.replies import Reply, complaint, recover_id
+from accelctl.backends.site_memory import SiteMemory
+from accelctl.backends.slurm import arrays, sightings, submission, variables
+from accelctl.backends.slurm.commands import Cluster, Commands, was_refused
+from accelctl.backends.slurm.native import barred_nodes, read_native
 from accelctl.hardware import catalogue
-from accelctl.model.gpu import Offer
+from accelctl.model.errors import BadInput, Unsatisfiable
+from accelctl.model.gpu import MOST_GPUS, Card, Offer
 from accelctl.model.job import Job
-from accelctl.model.plan import Handle, Inspection, Parent, Plan
+from accelctl.model.plan import Form, Handle, Inspection, Parent, Plan
+from accelctl.model.progress import Warn
 from accelctl.model.status import Observation, Sighting
-from accelctl.placement import fit, slurm_verbatim
-from accelctl.placement.slurm import Placement, place
-from accelctl.placement.slurm_nodes import offers_by_node
+from accelctl.placement import fit, slurm_nodes, slurm_verbatim
+from accelctl.placement.slurm import Placement, Placements, place, route_warnings
+from accelctl.placement.slurm_routes import Route
 from accelctl.placement.slurm_site import Site
 from accelctl.runner import slurm_site
 from accelctl.settings.config import Settings
 from accelctl.settings.targets import Target
-from accelctl.slurm_syntax import hostlist, site
+from accelctl.slurm_syntax import site
 from accelctl.transport.host import Host
+
+#: How long the database's answers serve a burst of submissions, in seconds.
+_DATABASE_LIFE = 60
+
+
+def _cluster_of(handle: Handle) -> Cluster:
+    return Cluster(handle.place["config"], handle.place.get("named_cluster"))
+
+
+def _gpu_checks(
+    wish: fit.Wish | None, ways: Sequence[Placement], cluster: Site, models: catalogue.Catalogue
+) -> dict[str, Any]:
+    """What the runner needs in order to check the cards that the job is given."""
+    checks: dict[str, Any] = {"unfit_gpus": list(fit.unfit_device_names(wish, models))} if wish else {"unfit_gpus": []}
+    cards = {card for way in ways for card in way.cards}
+    if wish and (not cluster.counts_gpus or any(not card.models or fit.why_unfit(card, wish) for card in cards)):
+        queues = {name for way in ways for name in way.queues}
+        nodes = {
+            (node.features, node.partitions): node for node in cluster.nodes if queues.intersection(node.partitions)
+        }
+        checks["gpu_check"] = {
+            "cluster": cluster.config.cluster,
+            "least_memory_mb": fit.least_reported_mb(wish),
+            "is_uncounted": not cluster.counts_gpus,
+            "may_have_none": not all(slurm_nodes.suggests_gpus(node, models) for node in nodes.values()),
+        }
+    return checks
 
 
 def _outages(listing: str, names: Sequence[str]) -> dict[str, str]:
@@ -45,107 +76,200 @@ class SlurmBackend:
         self.target = target
         self.host = host
         self._settings = settings
-        self._sites: dict[str | None, Site] = {}
+        self._sites: dict[tuple[Cluster, str | None], Site] = {}
+        #: What the database of each cluster has said in this process.
+        self._databases: dict[str, list[str]] = {}
 
     @cached_property
     def _catalogue(self) -> catalogue.Catalogue:
         return catalogue.load(self._settings)
 
-    @property
-    def _config_path(self) -> str | None:
+    @cached_property
+    def _memory(self) -> SiteMemory:
+        return SiteMemory(self._settings.state_dir, self.target.name)
+
+    def _clusters(self, job: Job) -> list[Cluster]:
+        """Those that the job may go to. The job has its defaults."""
         path: str | None = self.host.facts["variables"].get("SLURM_CONF")
-        return os.path.abspath(path) if path and not self.host.ssh else path
+        own = Cluster(os.path.abspath(path) if path and not self.host.ssh else path)
+        names = read_native(job).values.get("--clusters")
+        if names and names.lower() == "all":
+            (names,) = Commands(self.host, own).ask(["sacctmgr", "-nP", "show", "clusters", "format=Cluster"])
+        return [own._replace(name=name) for name in (names or "").replace(",", " ").split()] or [own]
+
+    def _usual_clusters(self) -> list[Cluster]:
+        return self._clusters(self.with_defaults(Job("", "/")))
 
     def _commands(self, handle: Handle | None = None) -> Commands:
-        return Commands(self.host, handle.place["config"] if handle else self._config_path)
+        return Commands(self.host, _cluster_of(handle) if handle else self._usual_clusters()[0])
 
-    def _site(self, qos: str | None) -> Site:
-        if qos not in self._sites:
-            self._sites[qos] = self._commands().read_site(qos)
-        return self._sites[qos]
+    def _site(self, cluster: Cluster, reservation: str | None = None) -> Site:
+        if (cluster, reservation) not in self._sites:
+            known = {**(self._memory.get("databases") or {}), **self._databases}
+            read, database = Commands(self.host, cluster).read_site(reservation, known)
+            self._sites[cluster, reservation] = read
+            self._databases.update({read.config.cluster: database} if database else {})
+        return self._sites[cluster, reservation]
+
+    def _site_for(self, job: Job, cluster: Cluster) -> Site:
+        """The site, with what it hides filled in as far as this job needs."""
+        reservation = read_native(job).values.get("--reservation")
+        read = self._site(cluster, None if "," in (reservation or "") else reservation)
+        return slurm_nodes.with_assumed_partitions(read, job)
+
+    def _offers_in(self, cluster: Cluster) -> list[Offer]:
+        read = self._site(cluster)
+        nodes = tuple(node for node in slurm_nodes.with_assumed_gpus(read, self._catalogue) if node.partitions)
+        out = [node.name for node in nodes if not node.in_service]
+        outages = _outages(Commands(self.host, cluster).ask(slurm_site.NODES)[0], out) if out else {}
+        return [
+            offer._replace(outage=outages.get(offer.host), total=0 if offer.total == MOST_GPUS else offer.total)
+            for offers in slurm_nodes.offers_by_node(nodes, self._catalogue, read.seen_gpus).values()
+            for offer in offers
+        ]
 
     def offers(self) -> list[Offer]:
-        (text,) = self._commands().ask(slurm_site.NODES)
-        nodes = tuple(node for node in site.parse_nodes(text) if node.partitions)
-        out = [node.name for node in nodes if not node.in_service]
-        outages = _outages(text, out) if out else {}
-        by_node = offers_by_node(nodes, self._catalogue)
-        return [offer._replace(outage=outages.get(offer.host)) for offers in by_node.values() for offer in offers]
+        clusters = self._usual_clusters()
+        found = [offer for cluster in clusters for offer in self._offers_in(cluster)]
+        read = self._site(clusters[0])
+        if not found and read.config.has_gpu_gres and all(node.is_hidden for node in read.nodes):
+            return [Offer("hidden", Card(""), 0, 0)]
+        return found
+
+    def with_defaults(self, job: Job) -> Job:
+        return variables.with_defaults(job, self.host.facts["variables"], self.target)
 
     def plan(self, job: Job, parents: Sequence[Parent], token: str) -> Plan:
-        variables = self.host.facts["variables"]
-        job = job._replace(
-            queue=job.queue or self.target.queue,
-            account=job.account or variables.get("SBATCH_ACCOUNT") or self.target.account,
-            qos=job.qos or variables.get("SBATCH_QOS") or self.target.qos,
-        )
+        plans, errors = [], []
+        for cluster in self._clusters(job):
+            try:
+                plans.append(self._plan_in(cluster, job, parents, token))
+            except (Unsatisfiable, BadInput) as error:
+                errors.append(error)
+        if not plans:
+            raise errors[0]
+        return max(plans, key=lambda plan: (any(not form.doubt for form in plan.forms), plan.starts_now))
+
+    def _plan_in(self, cluster: Cluster, job: Job, parents: Sequence[Parent], token: str) -> Plan:
         if job.verbatim:
-            return self._plan_verbatim(job, parents, token)
-        cluster = self._site(job.qos)
-        offers = offers_by_node(cluster.nodes, self._catalogue) if job.gpu else {}
-        cards = (offer.card for each in offers.values() for offer in each)
-        wish = fit.resolve(job.gpu, self._catalogue, cards) if job.gpu else None
-        barred = {name for names in read_native(job).excluded for name in hostlist.expand(names)}
-        placed = place(self.target.name, job, cluster, offers, wish, barred)
-        unfit = fit.unfit_device_names(wish, self._catalogue) if wish else ()
-        return self._build(job, parents, token, placed, cluster.config, unfit)
-
-    def _plan_verbatim(self, job: Job, parents: Sequence[Parent], token: str) -> Plan:
-        needs_nodes = bool(job.gpu and (job.gpu.names != slurm_verbatim.ANY or self.target.add_gpu_memory))
-        config, *listed = self._commands().ask(slurm_site.CONFIG, *[slurm_site.NODES] * needs_nodes)
-        nodes = site.parse_nodes(listed[0]) if listed else ()
-        offers = offers_by_node(nodes, self._catalogue) if nodes else {}
-        placed = slurm_verbatim.place(self.target.name, job, nodes, offers)
-        return self._build(job, parents, token, placed, site.parse_config(config))
-
-    def _build(
-        self,
-        job: Job,
-        parents: Sequence[Parent],
-        token: str,
-        placed: Placement,
-        config: site.Config,
-        unfit: Sequence[str] = (),
-    ) -> Plan:
-        size = arrays.part_size(job.tasks, config)
-        where = {"config": self._config_path, "cluster": config.cluster, "part_size": size}
+            placed, config = self._place_verbatim(cluster, job)
+            checks: dict[str, Any] = {"unfit_gpus": []}
+        else:
+            read = self._site_for(job, cluster)
+            placed, checks = self._place(job, read)
+            config = read.config
+            if (job.warning or job.retry_on_timeout) and not job.time_limit and placed.ways[0].default_time:
+                # These are timed before the job has a partition, so it states the limit that it would get.
+                return self._plan_in(cluster, job._replace(time_limit=placed.ways[0].default_time), parents, token)
+        where: dict[str, Any] = {"config": cluster.config, "cluster": config.cluster, "named_cluster": cluster.name}
+        where["part_size"] = arrays.part_size(job.tasks, config)
         handle = new_handle(self.target, self.host, job, token, where)
-        return submission.build(job, parents, handle, placed, config, Launcher.on(self.host), unfit)
+        plan, found = submission.build(job, parents, handle, placed, config, Launcher.on(self.host), checks)
+        return forms.with_forms(plan, job, found, self._memory, self.target)
 
-    def start(self, plan: Plan) -> tuple[str, ...]:
-        slurm, ids = self._commands(plan.handle), list[str]()
-        for command in plan.commands:
+    def _place(self, job: Job, read: Site) -> tuple[Placements, dict[str, Any]]:
+        barred = barred_nodes(read_native(job), read)
+        if not job.gpu:
+            return place(self.target.name, job, read, read.nodes, {}, None, barred), {"unfit_gpus": []}
+        nodes = slurm_nodes.with_assumed_gpus(read, self._catalogue, job)
+        offers = slurm_nodes.offers_by_node(nodes, self._catalogue, read.seen_gpus)
+        wish = fit.resolve(job.gpu, self._catalogue, (offer.card for each in offers.values() for offer in each))
+        placed = place(self.target.name, job, read, nodes, offers, wish, barred)
+        return placed, _gpu_checks(wish, placed.ways, read, self._catalogue)
+
+    def _place_verbatim(self, cluster: Cluster, job: Job) -> tuple[Placements, site.Config]:
+        needs_nodes = job.gpu and (job.gpu.names != slurm_verbatim.ANY or self.target.add_gpu_memory)
+        queries = [slurm_site.CONFIG, slurm_site.NODES] if needs_nodes else [slurm_site.CONFIG]
+        config, *listed = Commands(self.host, cluster).ask(*queries)
+        nodes = site.parse_nodes(listed[0]) if listed else ()
+        offers = slurm_nodes.offers_by_node(nodes, self._catalogue) if nodes else {}
+        return Placements([slurm_verbatim.place(self.target.name, job, nodes, offers)], ()), site.parse_config(config)
+
+    def _read_for(self, plan: Plan) -> tuple[Job, Site]:
+        assert plan.job, "a plan for Slurm keeps its job"
+        return plan.job, self._site_for(plan.job, _cluster_of(plan.handle))
+
+    def _ask(self, plan: Plan, form: Form) -> list[Route] | None:
+        from accelctl.backends.slurm import asking
+
+        return asking.ask(self._commands(plan.handle), form, *self._read_for(plan), plan.spec["secret_names"])
+
+    def confirm(self, plan: Plan, always: bool) -> Plan:
+        # srun cannot be tried again once it has the terminal.
+        asks_all = always or plan.spec["interactive"]
+        taken = forms.first_taken("Slurm", plan, lambda form: self._ask(plan, form) if asks_all or form.doubt else [])
+        plan = forms.confirmed(plan, taken)
+        moved = [route for route in taken.result if route.partition.name not in taken.form.queues]
+        if not moved:
+            return plan
+        choice = f"{plan.choice}; the site moves it to {' or '.join(route.partition.name for route in moved)}"
+        return plan._replace(choice=choice, warnings=tuple(dict.fromkeys((*plan.warnings, *route_warnings(moved)))))
+
+    def start(self, plan: Plan, warn: Warn) -> tuple[str, ...]:
+        slurm = self._commands(plan.handle)
+        looks = bool(plan.job and not plan.job.verbatim and self._read_for(plan)[1].config.has_submit_filter)
+
+        def attempt(form: Form) -> tuple[str, Reply] | None:
+            if form.doubt and self._ask(plan, form) is None:
+                return None
+            return self._submit(slurm, form.commands[0], plan, 0, looks)
+
+        taken = forms.first_taken("Slurm", plan, attempt)
+        ids = [taken.result[0]]
+        for command in taken.form.commands[1:]:
             call = [
                 re.sub(submission.EARLIER_JOB, lambda found: ids[int(found[1]) - 1], word)
-                if ids and (word.startswith("--dependency=") or command[0] == "scontrol")
+                if word.startswith("--dependency=") or command[0] == "scontrol"
                 else word
                 for word in command
             ]
             if call[0] == "sbatch":
-                ids.append(self._submit(slurm, call, plan, len(ids)))
+                ids.append(self._submit(slurm, call, plan, len(ids))[0])
             else:
                 slurm.ask(call)
+        self._remember(plan, taken)
+        for warning in dict.fromkeys((*forms.news("Slurm", plan, taken), *self._moves(plan, taken.result[1]))):
+            warn(warning)
         return tuple(ids)
 
-    def _submit(self, slurm: Commands, call: list[str], plan: Plan, part: int) -> str:
+    def _moves(self, plan: Plan, reply: Reply) -> list[str]:
+        """Warns of the partition that a submit filter has sent the job to, if it is a last resort."""
+        if not reply.get("given"):
+            return []
+        from accelctl.backends.slurm import asking
+
+        return [
+            each
+            for each in route_warnings(asking.routes_given(reply, *self._read_for(plan)))
+            if each not in plan.warnings
+        ]
+
+    def _remember(self, plan: Plan, taken: forms.Taken[Any]) -> None:
+        forms.remember(plan, taken, self._memory)
+        if self._databases:
+            self._memory.keep({"databases": (self._databases, _DATABASE_LIFE)})
+
+    def _submit(
+        self, slurm: Commands, call: Sequence[str], plan: Plan, part: int, looks: bool = False
+    ) -> tuple[str, Reply]:
         def find() -> str | None:
             rows = sightings.rows_by_token(slurm.list_jobs()).get(plan.handle.token, [])
-            return next((row.job_id for number, row in rows if number == part), None)
+            return next((row.job_id for number, row in rows if number == part and not row.was_refused), None)
 
-        reply = slurm.attempt(call, plan.spec["secret_names"])
-        if reply["code"] == 0 and (printed := re.search(r"(?m)^([0-9]+)(;\S+)?$", reply["out"])):
-            return printed[1]
-        return recover_id("Slurm", complaint(reply), was_refused(reply), find)
+        reply = slurm.submit(call, plan.spec["secret_names"], looks)
+        printed = slurm_site.job_id_in(reply["out"]) if reply["code"] == 0 else None
+        return printed or recover_id("Slurm", complaint(reply), was_refused(reply), find), reply
 
     def attach(self, plan: Plan) -> None:
         program, *arguments = plan.commands[0]
-        changes = {**self._commands(plan.handle).changes, **dict.fromkeys(plan.spec["secret_names"])}
+        self._remember(plan, forms.Taken(plan.forms[0], None, []))
+        changes = self._commands(plan.handle).submitting_changes(plan.spec["secret_names"])
         self.host.attach([program, *(["--pty"] if os.isatty(0) else []), *arguments], changes)
 
     def observe(self, handles: Sequence[Handle]) -> Mapping[str, Observation]:
         found: dict[str, Observation] = {}
-        for config in {handle.place["config"] for handle in handles}:
-            group = [handle for handle in handles if handle.place["config"] == config]
+        for where in set(map(_cluster_of, handles)):
+            group = [handle for handle in handles if _cluster_of(handle) == where]
             slurm = self._commands(group[0])
             rows = sightings.rows_by_token(slurm.list_jobs())
             found.update(
@@ -161,8 +285,8 @@ class SlurmBackend:
         return found
 
     def cancel(self, jobs: Sequence[tuple[Handle, int | None]]) -> None:
-        for config in {handle.place["config"] for handle, _ in jobs}:
-            group = [(handle, task) for handle, task in jobs if handle.place["config"] == config]
+        for where in {_cluster_of(handle) for handle, _ in jobs}:
+            group = [(handle, task) for handle, task in jobs if _cluster_of(handle) == where]
             slurm = self._commands(group[0][0])
             # Found by label, not by a stored id, which Slurm may since have given to another job.
             rows = sightings.rows_by_token(slurm.list_jobs())
@@ -182,7 +306,8 @@ class SlurmBackend:
         ]
         script = Launcher.on(self.host).script(*role)
         options = [*step, "--job-name=accelctl-join", "--chdir=/", "--quiet", *(["--pty"] if terminal else [])]
-        return Call(["srun", *options, "/bin/sh", "-c", script], self._commands(handle).changes)
+        changes = {**self._commands(handle).changes, **dict.fromkeys(variables.DEVICES)}
+        return Call(["srun", *options, "/bin/sh", "-c", script], changes)
 
     def inspect(self, native_id: str, handle: Handle | None = None) -> Inspection | None:
         from accelctl.backends.slurm import inspection

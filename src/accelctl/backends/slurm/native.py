@@ -1,11 +1,13 @@
 """Checks the options that a user passes to Slurm with `--native`."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from accelctl.model.errors import BadInput
 from accelctl.model.job import Job
-from accelctl.slurm_syntax import options
+from accelctl.placement.slurm_site import Site
+from accelctl.slurm_syntax import hostlist, options
 from accelctl.slurm_syntax.options import Option
 
 #: Options that would undo a decision of ours, and what to use instead.
@@ -25,7 +27,6 @@ _OURS = {
     "--requeue": "--retries",
     "--no-requeue": "--retries 0",
     "--wait": "`accelctl run`",
-    "--clusters": "that cluster's SLURM_CONF",
     "--quiet": "nothing",
 }
 #: Of each of these, sbatch heeds only the last, so they are merged with ours.
@@ -38,6 +39,8 @@ class Native(NamedTuple):
     excluded: tuple[str, ...]
     gres: tuple[str, ...]
     dependencies: tuple[str, ...]
+    #: The value of each of the others, by its name.
+    values: Mapping[str, str | None]
 
 
 def names_gpus(gres: str) -> bool:
@@ -47,7 +50,7 @@ def names_gpus(gres: str) -> bool:
 
 def _read(word: str, is_checked: bool) -> Option:
     option = options.read(word)
-    if option is None or (option.name in _MERGED and option.value is None):
+    if option is None or (option.name in (*_MERGED, "--clusters") and option.value is None):
         raise BadInput(f"--native={word}: give one whole option each time, as in --native=--constraint=ib.")
     is_other_gres = option.name == "--gres" and not names_gpus(option.value or "")
     if is_checked and option.name in _OURS and not is_other_gres:
@@ -59,4 +62,28 @@ def read_native(job: Job) -> Native:
     """Of a site's own choice, nothing is refused."""
     given = [_read(word, not job.verbatim) for word in job.native]
     merged = (tuple(each.value for each in given if each.name == name and each.value) for name in _MERGED)
-    return Native(tuple(str(each) for each in given if each.name not in _MERGED), *merged)
+    excluded, gres, dependencies = merged
+    others = [each for each in given if each.name not in _MERGED]
+    # The cluster is chosen among those named, and given to sbatch apart.
+    words = tuple(str(each) for each in others if each.name != "--clusters")
+    return Native(words, excluded, gres, dependencies, dict(others))
+
+
+def barred_nodes(native: Native, site: Site) -> dict[str, str]:
+    """Says, by node, why the user's own options keep the job off it."""
+    barred = {name: "excluded with --native" for names in native.excluded for name in hostlist.expand(names)}
+    constraint, listed = native.values.get("--constraint") or "", native.values.get("--nodelist") or ""
+    admitted: dict[str, set[str]] = {}
+    if site.reservation:
+        admitted["outside the reservation"] = set(hostlist.expand(site.reservation[0]))
+    if listed and "/" not in listed:
+        admitted["not in --nodelist"] = set(hostlist.expand(listed))
+    if re.fullmatch(r"[^][()*&,]+|[^][()*|]+", constraint):  # a plain list, of which one or all are needed
+        features, meets = re.split("[|&,]", constraint), any if "|" in constraint else all
+        having = {node.name for node in site.nodes if meets(each in node.features for each in features)}
+        admitted[f"lacks the feature {constraint}"] = having
+    for reason, names in admitted.items():
+        # If that leaves no node, the site's filter may have a use of its own for the option.
+        if any(node.name in names for node in site.nodes):
+            barred.update({node.name: reason for node in site.nodes if node.name not in names})
+    return barred

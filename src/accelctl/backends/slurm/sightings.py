@@ -13,13 +13,21 @@ from accelctl.slurm_syntax.queue import Row, meaning
 Rows = list[tuple[int, Row]]
 
 
+def _without_refused(rows: Rows) -> Rows:
+    """Leaves out the forms of a part that were refused before its latest was submitted."""
+    latest = {
+        part: row.job_id for part, row in sorted(rows, key=lambda each: (not each[1].was_refused, int(each[1].job_id)))
+    }
+    return [(part, row) for part, row in rows if not row.was_refused or row.job_id == latest[part]]
+
+
 def rows_by_token(rows: list[Row]) -> dict[str, Rows]:
     found: dict[str, Rows] = {}
     for row in rows:
         # The last, since a folder on the script's path may look like a label too.
         for token, part in re.findall(LABEL_PATTERN, row.text)[-1:]:
             found.setdefault(token, []).append((int(part), row))
-    return found
+    return {token: _without_refused(its) for token, its in found.items()}
 
 
 def observation(handle: Handle, rows: Rows) -> Observation:

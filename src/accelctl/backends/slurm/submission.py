@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from accelctl.backends.base import runner_spec
@@ -11,8 +12,8 @@ from accelctl.backends.slurm import arrays
 from accelctl.backends.slurm.native import Native, names_gpus, read_native
 from accelctl.model.errors import BadInput
 from accelctl.model.job import Job
-from accelctl.model.plan import Handle, Parent, Plan, Rejection, refusal
-from accelctl.placement.slurm import Placement
+from accelctl.model.plan import Form, Handle, Parent, Plan, Rejection, refusal
+from accelctl.placement.slurm import Placement, Placements
 from accelctl.runner.rundir import NODE_SCRIPT
 from accelctl.runner.slurm_log import log_name
 from accelctl.slurm_syntax.hostlist import fold
@@ -56,20 +57,27 @@ def _waits(job: Job, parents: Sequence[Parent], handle: Handle, native: Native) 
     return [*ours, *(f"{_DEPENDENCIES[each.kind]}:{each.id}" for each in job.after_native), *native.dependencies]
 
 
-def _resource_options(job: Job, placed: Placement, native: Native) -> list[str]:
+def _minutes(seconds: int | None) -> str | None:
+    if seconds is None:
+        return None
+    return str(math.ceil(seconds / 60) or "UNLIMITED")
+
+
+def _resource_options(job: Job, placed: Placement, native: Native, handle: Handle) -> list[str]:
     values = {
+        "clusters": handle.place["named_cluster"],
         "job-name": job.name,
         "partition": ",".join(placed.partitions),
-        "nodes": not job.verbatim and job.nodes,
-        "ntasks": not job.verbatim and job.nodes,
+        "nodes": job.nodes > 1 and job.nodes,
+        "ntasks": job.nodes > 1 and job.nodes,
         "ntasks-per-node": job.nodes > 1 and 1,
         "gres": ",".join(filter(None, [None if any(map(names_gpus, native.gres)) else placed.gres, *native.gres])),
         "exclude": ",".join(filter(None, [fold(placed.excluded), *native.excluded])),
         "cpus-per-task": job.cpus,
         "mem": job.memory_mb and f"{job.memory_mb}M",
-        "time": job.time_limit and math.ceil(job.time_limit / 60),
+        "time": _minutes(job.time_limit or placed.lifted_time),
         "account": job.account,
-        "qos": job.qos,
+        "qos": placed.qos or job.qos,
         "chdir": job.workdir,
         "export": "ALL" if job.inherits_env else "NONE",
     }
@@ -82,6 +90,14 @@ def _log_option(run_dir: str) -> str:
     # A backslash anywhere turns Slurm's % patterns off and is then dropped from the path.
     path = os.devnull if "\\" in run_dir else os.path.join(run_dir.replace("%", "%%"), log_name("%j"))
     return f"--output={path}"
+
+
+def _error_pattern(job: Job) -> str | None:
+    """The job's own stderr log in Slurm's notation, so that users find Slurm's messages where their site says."""
+    pattern = job.log_paths[1] if job.log_paths else os.devnull
+    if pattern == os.devnull or "\\" in pattern or re.search(r"\{(id|task):", pattern):
+        return None
+    return pattern.replace("%", "%%").format(id="%A" if job.array else "%j", task="%a")
 
 
 def _check_array(target: str, layout: arrays.Layout, config: Config) -> None:
@@ -106,32 +122,23 @@ def _timed_spec(job: Job, parents: Sequence[Parent], config: Config) -> dict[str
     return spec
 
 
-def build(
-    job: Job,
-    parents: Sequence[Parent],
-    handle: Handle,
-    placed: Placement,
-    config: Config,
-    launcher: Launcher,
-    unfit_gpus: Sequence[str],
-) -> Plan:
-    if job.warning or job.retry_on_timeout:
-        job = job._replace(time_limit=job.time_limit or placed.default_time)
-    layout, native = arrays.layout_of(handle), read_native(job)
-    _check_array(handle.target, layout, config)
-    resources, waits = _resource_options(job, placed, native), _waits(job, parents, handle, native)
-    limit = job.array and job.array.limit
-    requeueing = ["--requeue", "--open-mode=append"] if job.retries else ["--no-requeue"]
-    scripts = {NODE_SCRIPT: launcher.script("node", handle.run_dir)} if job.nodes > 1 else {}
+def _script_name(handle: Handle, part: int) -> str:
+    return _label(handle, part) + ".sh"
+
+
+def _commands(job: Job, waits: list[str], handle: Handle, placed: Placement, native: Native) -> list[tuple[str, ...]]:
+    layout, resources = arrays.layout_of(handle), _resource_options(job, placed, native, handle)
+    limit, errors = job.array and job.array.limit, _error_pattern(job)
+    batch_options = ["--requeue" if job.retries else "--no-requeue", _log_option(handle.run_dir)]
+    batch_options += [f"--error={errors}"] if errors else []
+    batch_options += ["--open-mode=append"] if errors or job.retries else []
     commands = []
     for part in range(layout.parts):
-        name = _label(handle, part) + ".sh"
-        scripts[name] = launcher.task_script("slurm", handle.run_dir, layout.offset(part))
         options = [f"--comment={_label(handle, part)}", *resources]
         # A limit holds across parts only if they run one after another.
         if after := waits + ([f"afterany:SBATCH_{part}"] if part and limit else []):
-            options += [f"--dependency={','.join(after)}", *["--kill-on-invalid-dep=yes"] * (not job.interactive)]
-        script = os.path.join(handle.run_dir, name)
+            options += [f"--dependency={','.join(after)}", *([] if job.interactive else ["--kill-on-invalid-dep=yes"])]
+        script = os.path.join(handle.run_dir, _script_name(handle, part))
         if job.interactive:
             commands.append(("srun", *options, "/bin/sh", script))
             continue
@@ -139,18 +146,54 @@ def build(
             options.append(f"--array={layout.indexes(part)}" + (f"%{limit}" if limit else ""))
         if layout.parts > 1:
             options.append("--hold")  # until Slurm has taken every part
-        commands.append(("sbatch", "--parsable", *options, *requeueing, _log_option(handle.run_dir), script))
+        commands.append(("sbatch", "--parsable", *options, *batch_options, script))
     if layout.parts > 1 and "--hold" not in native.words:
         commands.append(("scontrol", "release", ",".join(f"SBATCH_{part + 1}" for part in range(layout.parts))))
-    return Plan(
-        handle,
-        placed.choice,
-        placed.starts_now,
-        {**_timed_spec(job, parents, config), "unfit_gpus": list(unfit_gpus)},
-        placed.rejected,
-        placed.warnings,
-        scripts,
-        tuple(commands),
-        cards=placed.cards,
-        in_service=placed.in_service,
-    )
+    return commands
+
+
+def _form_key(job: Job, handle: Handle, placed: Placement) -> str:
+    """What a site may object to in a form, whatever the size of the job."""
+    gres = placed.gres.rpartition(":")[0] if placed.gres else ""
+    program = "srun" if job.interactive else "sbatch"
+    words = (handle.place["cluster"], program, ",".join(placed.partitions), gres, job.account, placed.qos or job.qos)
+    return "|".join(word or "" for word in (*words, placed.doubt))
+
+
+def build(
+    job: Job,
+    parents: Sequence[Parent],
+    handle: Handle,
+    placed: Placements,
+    config: Config,
+    launcher: Launcher,
+    gpu_checks: Mapping[str, Any],
+) -> tuple[Plan, list[Form]]:
+    """Gives the plan, and the forms that it can take. `gpu_checks` are for the runner's spec."""
+    layout, native = arrays.layout_of(handle), read_native(job)
+    _check_array(handle.target, layout, config)
+    waits = _waits(job, parents, handle, native)
+    scripts = {NODE_SCRIPT: launcher.script("node", handle.run_dir)} if job.nodes > 1 else {}
+    for part in range(layout.parts):
+        scripts[_script_name(handle, part)] = launcher.task_script("slurm", handle.run_dir, layout.offset(part))
+
+    def form_of(way: Placement) -> Form:
+        return Form(
+            key=_form_key(job, handle, way),
+            commands=tuple(_commands(job, waits, handle, way, native)),
+            choice=way.choice,
+            starts_now=way.starts_now,
+            warnings=way.warnings,
+            cards=way.cards,
+            in_service=way.in_service,
+            queues=way.queues,
+            qos=way.qos,
+            rank=way.rank,
+            doubt=way.doubt,
+        )
+
+    forms: dict[object, Form] = {}
+    for form in map(form_of, placed.ways):
+        forms.setdefault(form.commands, form)
+    spec = {**_timed_spec(job, parents, config), **gpu_checks, "slurm_writes_errors": bool(_error_pattern(job))}
+    return Plan(handle, "", False, spec, placed.rejected, scripts=scripts, advice=placed.advice), list(forms.values())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from accelctl.backends.replies import complaint
-from accelctl.backends.slurm.commands import Commands
+from accelctl.backends.slurm.commands import Cluster, Commands
 from accelctl.gres.rules.reload import Running
 from accelctl.gres.tree import Tree
 from accelctl.model.errors import Error, Unreachable
@@ -24,7 +24,7 @@ def controllers_of(slurm: Tree) -> list[str]:
 
 class Control:
     def __init__(self, host: Host, config_path: str | None) -> None:
-        self._commands = Commands(host, config_path)
+        self._commands = Commands(host, Cluster(config_path))
 
     def _run(self, *arguments: str) -> str:
         reply = self._commands.attempt(["env", "SLURM_TIME_FORMAT=%s", "scontrol", *arguments])

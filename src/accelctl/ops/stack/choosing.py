@@ -14,7 +14,7 @@ from accelctl.jobs.stack import machines
 from accelctl.jobs.stack.machines import Facts
 from accelctl.model.errors import BadInput, Unsatisfiable
 from accelctl.model.gpu import Card, parse_need
-from accelctl.placement import fit, site_rules
+from accelctl.placement import fit
 from accelctl.runner.stack import libraries
 from accelctl.settings.config import Settings
 from accelctl.stack import cards, cuda
@@ -122,7 +122,7 @@ def for_target(backend: Backend, settings: Settings, stated: Stated, options: Ma
     admitted: tuple[Card, ...] = ()
     if stated.gpu or (not stated.cpu and not stated.tpu and backend.offers()):
         job = request.build(["true"], {**options, "gpu": stated.gpu or "any"}, lambda name: f"--{name}").job
-        admitted = job_planning.place(backend, site_rules.apply(job, backend.target)).cards
+        admitted = job_planning.place(backend, job_planning.with_defaults(backend, job)).cards
     facts = machines.for_cards(backend, admitted, models)
     machine = with_stated(facts.machine, stated._replace(gpu=None), models)
     return _noting_no_accelerator(facts._replace(machine=machine, seen=facts.seen._replace(cards=(), pci=())), stated)

@@ -11,7 +11,8 @@ const inWords = (gpus) => STATES.filter((state) => gpus[state]).map((state) => `
 function model(gpus) {
   return h(gpus.free ? "li.has-free" : "li",
     h("span.name", gpus.model, gpus.memory_gb && h("small", ` ${Math.round(gpus.memory_gb)} GB`)),
-    h("span", h("strong", gpus.free), ` of ${total(gpus)} free`, gpus.down > 0 && ` · ${gpus.down} down`));
+    total(gpus) === 0 ? h("span", "the site does not say how many")
+      : h("span", h("strong", gpus.free), ` of ${total(gpus)} free`, gpus.down > 0 && ` · ${gpus.down} down`));
 }
 
 function node({ name, gpus, problem }) {

@@ -1,0 +1,128 @@
+"""Tries the forms of a job until its scheduler takes one, and remembers what the site said."""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from accelctl.backends.site_memory import SiteMemory
+from accelctl.model.errors import Refused, Unsatisfiable
+from accelctl.model.job import Job
+from accelctl.model.plan import Form, Plan, Rejection, refusal
+from accelctl.placement.drawbacks import Rank
+from accelctl.runner import ranges
+from accelctl.settings.targets import Target
+
+_T = TypeVar("_T")
+
+#: How long an answer is believed, in seconds. A limit on a user's jobs soon stops applying.
+_LIFE, _LIFE_OVER_LIMIT = 7 * 86400, 600
+_FOR_EVER = 100 * 365 * 86400
+_MOST_MESSAGES = 3
+
+
+class Taken(NamedTuple, Generic[_T]):
+    """The form that a site took, what `attempt` gave for it, and those that were turned down before it."""
+
+    form: Form
+    result: _T
+    turned_down: list[tuple[Form, Refused | None]]
+
+
+def _size(job: Job) -> list[int]:
+    gpus = job.gpu.number if job.gpu else 0
+    return [job.time_limit or 0, gpus, job.nodes, job.cpus or 0, job.memory_mb or 0, len(ranges.expand(job.tasks))]
+
+
+def _was_turned_down(form: Form, job: Job, memory: SiteMemory) -> bool:
+    """A refusal that may have been due to a job's size holds only for jobs that are no smaller."""
+    answer = memory.get(form.key)
+    return bool(answer) and not answer["taken"] and all(map(int.__ge__, _size(job), answer["size"]))
+
+
+def _was_taken(form: Form, job: Job, memory: SiteMemory) -> bool:
+    """A yes in spite of a doubt holds only for jobs that are no larger."""
+    answer = memory.get(form.key)
+    return bool(answer) and answer["taken"] and all(map(int.__le__, _size(job), answer["size"]))
+
+
+def with_forms(plan: Plan, job: Job, forms: Sequence[Form], memory: SiteMemory, target: Target) -> Plan:
+    """Gives the plan its forms, in the order that the site's earlier answers suggest."""
+    known = [form._replace(doubt=None) if _was_taken(form, job, memory) else form for form in forms]
+    if any(not form.doubt for form in known):
+        known = [form for form in known if not (form.doubt and _was_turned_down(form, job, memory))]
+    known.sort(key=lambda form: (form.rank, _was_turned_down(form, job, memory)))
+    shown = next((form for form in known if not form.doubt), known[0])
+    if job.stack or target.add_gpu_memory:  # these are chosen for the plan's cards
+        known = [form for form in known if set(form.cards) <= set(shown.cards)]
+    advice = None if memory.get("advice") else plan.advice
+    return plan._replace(job=job, forms=tuple(known), advice=advice).showing(shown)
+
+
+def _is_worth_trying(form: Form, turned_down: Sequence[tuple[Form, Refused | None]]) -> bool:
+    """After a refusal, a job never moves to a queue that is meant for other work, nor pays to get round a limit."""
+    refusals = [(each, error) for each, error in turned_down if error and not each.doubt]
+    if not refusals or form.rank <= refusals[0][0].rank:
+        return True
+    return form.rank < Rank.OTHER_PURPOSE and not any(error.is_over_limit for _, error in refusals)
+
+
+def _failure(scheduler: str, plan: Plan, turned_down: Sequence[tuple[Form, Refused | None]]) -> Unsatisfiable:
+    in_earnest = [error for form, error in turned_down if error and not form.doubt]
+    said = list(dict.fromkeys(error.said for error in in_earnest))[:_MOST_MESSAGES]
+    if said:
+        return Refused(scheduler, "\nAsked in another way: ".join(said))
+    said = list(dict.fromkeys(error.said for _, error in turned_down if error))[:_MOST_MESSAGES]
+    return refusal(plan.handle.target, [*plan.rejected, *(Rejection(f"{scheduler} says", each) for each in said)])
+
+
+def first_taken(scheduler: str, plan: Plan, attempt: Callable[[Form], _T | None]) -> Taken[_T]:
+    """Calls `attempt` for each form in turn. It raises Refused, or gives None for a form that would never run.
+
+    Any other error ends the tries, since after a lost reply the job may be queued.
+    """
+    turned_down: list[tuple[Form, Refused | None]] = []
+    for form in plan.forms:
+        if not _is_worth_trying(form, turned_down):
+            continue
+        try:
+            if (result := attempt(form)) is not None:
+                return Taken(form, result, turned_down)
+            turned_down.append((form, None))
+        except Refused as error:
+            turned_down.append((form, error))
+    raise _failure(scheduler, plan, turned_down)
+
+
+def confirmed(plan: Plan, taken: Taken[_T]) -> Plan:
+    """The plan as it stands once the site has said that it would take a form."""
+    later = plan.forms[plan.forms.index(taken.form) + 1 :]
+    sure = taken.form._replace(doubt=None, was_doubtful=bool(taken.form.doubt))
+    answers = [Rejection(form.choice, error.said) for form, error in taken.turned_down if error]
+    rejected = tuple(dict.fromkeys((*plan.rejected, *answers)))
+    return plan._replace(forms=(sure, *later), turned_down=tuple(taken.turned_down), rejected=rejected).showing(sure)
+
+
+def remember(plan: Plan, taken: Taken[_T], memory: SiteMemory) -> None:
+    """Notes, after a submission, which forms the site turned down and which it took."""
+    assert plan.job, "a plan with forms keeps its job"
+    notes: dict[str, tuple[object, float]] = {}
+    for form, error in (*plan.turned_down, *taken.turned_down):
+        # If the job went to the same queues after all, only the way of asking was wrong.
+        is_same_place = form.qos == taken.form.qos and set(taken.form.queues) <= set(form.queues)
+        size = [] if is_same_place else _size(plan.job)
+        notes[form.key] = {"taken": False, "size": size}, _LIFE_OVER_LIMIT if error and error.is_over_limit else _LIFE
+    if taken.form.doubt or taken.form.was_doubtful:
+        notes[taken.form.key] = {"taken": True, "size": _size(plan.job)}, _LIFE
+    elif _was_turned_down(taken.form, plan.job, memory):
+        notes[taken.form.key] = None, 0
+    if plan.advice:
+        notes["advice"] = True, _FOR_EVER
+    memory.keep(notes)
+
+
+def news(scheduler: str, plan: Plan, taken: Taken[_T]) -> list[str]:
+    """What to tell a user who was shown the plan, if the job was submitted in another form."""
+    shown, form = plan.forms[0], taken.form
+    said = [each for each in form.warnings if each not in plan.warnings]
+    if form.choice == shown.choice:
+        return said
+    return [f"{scheduler} refused the job as planned, and took it as {form.choice}", *said]
