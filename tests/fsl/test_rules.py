@@ -25,7 +25,7 @@ from accelctl.fsl import (
 )
 from accelctl.fsl.config_file import BadConfig
 from accelctl.fsl.options import Options, with_environment
-from accelctl.model.errors import BadInput, Error, Unsatisfiable
+from accelctl.model.errors import BadInput, Error
 from accelctl.model.job import Job
 from accelctl.slurm_syntax import options as sbatch
 from tests.beds.base import REPOSITORY
@@ -84,9 +84,8 @@ def test_the_choice_of_queue(load, line, names, slots):
     assert (",".join(choice.names), choice.slots) == (names, slots)
 
 
-def test_with_no_time_a_job_too_large_for_the_default_queues_is_refused(load):
-    with pytest.raises(Unsatisfiable, match=r"(?s)a,b: allows 8 threads.*only the default queues.*would fit mixed"):
-        queues.choose(load(SITE), flags.parse(["-s", "32"]).options, None, (), True)
+def test_with_no_time_a_job_too_large_for_the_default_queues_goes_to_another(load):
+    assert queues.choose(load(SITE), flags.parse(["-s", "32"]).options, None, (), True).names == ("mixed",)
 
 
 def test_a_forced_queue_with_smt_gets_whole_cores(load):
@@ -255,7 +254,7 @@ def test_what_an_editor_leaves_at_the_end_of_a_task_file_is_no_task(tasks_of, en
         ("true\ntrue\u00a0x".encode(), "line 2: .* a no-break space"),
         ("true\n".encode("utf-16-le"), "UTF-16 with no mark"),
         (b"true\ntrue " + b"x" * 2**17, "line 2 is longer than the limit"),
-        (b"true\n" * 100_001, "takes from 1 to 100,000"),
+        (b"true\n" * 100_001, "takes at most 100,000"),
     ],
     ids=["blank", "pasted", "no mark", "wide", "long"],
 )

@@ -105,7 +105,9 @@ def complete(job: Job, order: Order, warn: Callable[[str], None]) -> Job:
     )
     if gpus and gpus.rules.get("set_visible") and gpus.resource.isidentifier():
         job = job._replace(setup=(_SET_VISIBLE.format(gpus.resource),))
-    ours = _site_options(order) if job.verbatim else [("-l", each) for each in options.resource]
+    ours: list[Option] = _site_options(order) if job.verbatim else [("-l", each) for each in options.resource]
+    if options.parallel_env and not job.verbatim:
+        ours.append(("-pe", options.parallel_env, str(choice.slots)))
     for extras in map(gridengine_options.parse, cluster.extra_words(options, environ)):
         subjects = set(map(gridengine_options.subject, extras))
         if gpus and f"-l{gpus.rules.get('class_resource')}" in subjects:

@@ -84,7 +84,11 @@ def _complete(job: Job, options: Options, site: Site, number: str) -> Job:
         "SHELL_NCPUS": str(threads),
     }
     if job.array:
-        limit = 1 if _must_be_serial(job, options, config) else min(cores, job.array.limit or cores)
+        limit = (
+            1
+            if _must_be_serial(job, options, config)
+            else min(cores, job.array.limit or cores, options.threads or cores)
+        )
         env.update(_array_variables(job.array))
         job = job._replace(array=Array(job.array.tasks, limit), patterned_env=(("SHELL_TASK_ID", "{task}"),))
     paths = logs.log_paths(job, options.logdir, _log_number(site, number)) if config.rules["log_to_file"] else None

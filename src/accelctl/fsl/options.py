@@ -95,14 +95,22 @@ def with_environment(options: Options, environ: Mapping[str, str]) -> Options:
     )
 
 
+def without(options: Options, name: str) -> Options:
+    """The options less a queue or parallel environment of that name."""
+    if options.parallel_env == name:
+        return options._replace(parallelenv=str(options.threads))
+    kept = tuple(each for each in options.queues if name not in (each, each.partition("@")[0]))
+    return options if kept == options.queues else options._replace(queue=kept)
+
+
 def check(options: Options) -> None:
     """Refuses what no site could make sense of."""
     if options.array_task and (options.command or options.array_native):
         raise BadInput("-t names a file of commands, so it takes neither a command nor --array_native.")
     if not options.array_task and not (options.command and options.command[0].strip()):
         raise BadInput("there is nothing to run. Give a command, or a task file with -t.")
-    if options.usescript and len(options.command) != 1:
-        raise BadInput("-F takes one script and no arguments. Without -F, the script's arguments are passed on.")
+    if options.usescript and options.array_task:
+        raise BadInput("-F takes a script, and not a task file.")
     if (options.array_hold or options.array_limit) and not (options.array_task or options.array_native):
         raise BadInput("--array_hold and -x are for arrays (-t or --array_native). To hold another job, use -j.")
     amounts = {"-T": options.jobtime, "-R": options.jobram, "-x": options.array_limit}

@@ -10,7 +10,7 @@ from accelctl.fsl.options import Options
 from accelctl.model.errors import BadInput, Unsatisfiable, did_you_mean
 
 #: More than this is likelier to be megabytes, which FSL 5 took.
-_PLAUSIBLE_GB = 500
+PLAUSIBLE_GB = 500
 
 
 class Choice(NamedTuple):
@@ -104,13 +104,10 @@ def _chosen(request: _Request) -> tuple[list[str], int]:
     able = [name for name, fault in faults.items() if fault is None]
     if not able:
         ram = options.jobram or 0
-        in_megabytes = ram > max([_PLAUSIBLE_GB, *(queue["max_size"] for queue in candidates.values())])
+        in_megabytes = ram > max([PLAUSIBLE_GB, *(queue["max_size"] for queue in candidates.values())])
         raise _refusal(faults, f"-R is in GB. For {ram} MB, write -R {math.ceil(ram / 1024)}." * in_megabytes)
     defaults = [name for name, queue in candidates.items() if "default" in queue and not _unequipped(queue, request)]
-    fit = able if options.jobtime or not defaults else [name for name in able if name in defaults]
-    if not fit:
-        hint = f"With no -T, only the default queues count. It would fit {' or '.join(able)}."
-        raise _refusal({name: faults[name] for name in defaults}, hint)
+    fit = able if options.jobtime else [name for name in able if name in defaults] or able
     positions = list(request.config.queues)
 
     def rank(name: str) -> tuple[float, ...]:
@@ -151,7 +148,7 @@ def _named(request: _Request, passes_time: bool) -> Choice:
         others = [name for name, queue in _candidates(request).items() if not _unfit(queue, request)]
         raise _refusal(faults, f"It would fit {' or '.join(others)}." if others else "")
     kept = {name: queue for name, queue in known.items() if name in names}
-    warnings = [f"{name} {fault}" for name, queue in kept.items() if (fault := _over_time(queue, options))]
+    warnings = []
     if not gpus and config.rules["warn_missing_coprocessor"]:
         warnings += [
             f"{name} has coprocessors, but the job asks for none. To get one, add -c {next(iter(queue['copros']))}"

@@ -1,19 +1,21 @@
 """Where fsl_sub's jobs go from here, and the questions that scripts ask about that."""
 
 import os
+from collections.abc import Sequence
 from functools import cached_property
 
 from accelctl.backends.base import Backend, enclosing_scheduler_job
 from accelctl.backends.replies import PATIENCE
-from accelctl.fsl import classes, config
+from accelctl.fsl import classes, config, programs, storage
 from accelctl.fsl.options import Options, is_true
 from accelctl.hardware import catalogue
 from accelctl.jobs.client import Client
 from accelctl.model.errors import BadInput
 from accelctl.model.gpu import Card, Need
-from accelctl.runner import commands, facts
+from accelctl.runner import commands, facts, homes
 
 _DELETE = {"slurm": "scancel", "sge": "qdel"}
+_SUBMIT = {"slurm": "sbatch", "gridengine": "qsub"}
 _METHODS = {target: method for method, target in config.TARGETS.items()}
 
 
@@ -22,13 +24,30 @@ class Site:
 
     def __init__(self) -> None:
         self.environ = dict(os.environ)
-        self.client = Client()
+        self.client = Client(state_dir=storage.state_dir())
         self._facts = facts.gather()
         self.config = config.load(self.environ)
-        if not self.config.paths and self.client.settings.default_target != "local":
-            self.config = self.config.using(_METHODS.get(self._facts["scheduler"], "shell"))
+        if not self.config.paths:
+            self.config = self.config.using(_METHODS[self._usual_target()])
         elif not self.config.rules["queues"]:
             self.config = self.config.using("shell")
+
+    def _schedulers(self) -> list[str]:
+        """Those that take jobs from here. A container often has a cluster's variables and not its commands."""
+        found = [self._facts["scheduler"], "gridengine" if self.environ.get("SGE_ROOT") else None]
+        return [name for name in dict.fromkeys(found) if name and programs.which(_SUBMIT[name])]
+
+    def _usual_target(self) -> str:
+        """Where jobs go if there is no fsl_sub.yml to say."""
+        preferred = (self.client.settings.default_target or "").split(",")[0].strip().lower()
+        if preferred == "local" or (preferred in _SUBMIT and programs.which(_SUBMIT[preferred])):
+            return preferred
+        return next(iter(self._schedulers()), "local")
+
+    @property
+    def passes_over_cluster(self) -> bool:
+        """Whether only the setting default_target keeps jobs off a cluster."""
+        return not self.has_queues and not self.config.paths and bool(self._schedulers())
 
     @property
     def has_queues(self) -> bool:
@@ -64,6 +83,12 @@ class Site:
     @cached_property
     def _cards(self) -> list[Card]:
         return list(dict.fromkeys(offer.card for offer in self.backend.offers()))
+
+    def use_root_near(self, folders: Sequence[str]) -> None:
+        """Where the home directory cannot be written, puts run directories where the nodes are likely to see them."""
+        target = self.client.settings.target(config.TARGETS[self.config.method])
+        if self.client.settings.state_dir != homes.state_dir() and not target.root:
+            self.client.settings = self.client.settings.with_root(target.name, storage.shared_root(folders))
 
     def discovered_need(self, options: Options) -> Need:
         from accelctl.fsl import discovered

@@ -1,19 +1,20 @@
 """Makes a Job of fsl_sub's options, and submits it as any other."""
 
+import math
 import os
 import shlex
 import time
 from collections.abc import Callable
 
-from accelctl.fsl import classes, cluster, logs, modules, queues, variables, work
-from accelctl.fsl.config import merged
-from accelctl.fsl.options import Options, check, with_environment
+from accelctl.fsl import classes, cluster, logs, modules, queues, task_files, variables, work
+from accelctl.fsl.options import Options, check, with_environment, without
 from accelctl.fsl.queues import Choice
 from accelctl.fsl.site import Site
+from accelctl.fsl.wording import in_own_words, with_own_flags
 from accelctl.jobs import planning, submission
 from accelctl.jobs.planning import Planned
 from accelctl.jobs.request import Request
-from accelctl.model.errors import BadInput, Unsatisfiable
+from accelctl.model.errors import BadInput, UnknownName, Unsatisfiable
 from accelctl.model.job import Array, Job
 
 Tell = Callable[[str], None]
@@ -27,13 +28,10 @@ def _configured_order(options: Options, site: Site) -> cluster.Order:
 
 
 def _discovered_order(options: Options, site: Site) -> cluster.Order:
-    """Placement chooses the queue by the job's time, so the time is passed on."""
-    config, names = site.config, queues.forced_by(site.environ) or options.queues
-    if not all(names):
-        raise BadInput("-q needs the name of a queue.")
-    config = config._replace(values=merged(config.values, {"method_opts": {config.method: {"set_time_limit": True}}}))
+    """With no queues in a configuration, the queue is left to placement unless the caller names one."""
+    names = tuple(filter(None, queues.forced_by(site.environ) or options.queues))
     slots = max(options.threads or 1, options.coprocessor_multi if options.coprocessor else 1)
-    return cluster.Order(config, options, None, Choice(names, slots, ()), site.environ)
+    return cluster.Order(site.config, options, None, Choice(names, slots, ()), site.environ)
 
 
 def _ignored(order: cluster.Order) -> list[str]:
@@ -62,6 +60,8 @@ def _cluster_job(options: Options, site: Site, warn: Tell) -> Job:
         inherits_env=bool(rules["copy_environment"]),
         account=site.backend.target.account,
         verbatim=not site.is_discovered,
+        keeps_gpus=True,
+        expected_time=options.jobtime * 60 if options.jobtime and site.is_discovered else None,
     )
     if site.is_discovered and options.coprocessor:
         job = job._replace(gpu=site.discovered_need(options), toolkit=options.toolkit)
@@ -87,9 +87,34 @@ def _plan(job: Job, site: Site) -> Planned:
     return planned
 
 
+def _plan_cluster_job(options: Options, site: Site, warn: Tell, explain: Tell) -> Planned:
+    """Pipelines name the queues and sizes of the site at which they were written, which a configuration would map.
+
+    With none, what cannot be meant for this site is read more loosely.
+    """
+    said: list[str] = []
+    try:
+        planned = _plan(_cluster_job(options, site, said.append), site)
+    except UnknownName as error:
+        if not site.is_discovered or (looser := without(options, error.name)) == options:
+            raise
+        explain(f"{error.name} is left out, since this site has no such name")
+        return _plan_cluster_job(looser, site, warn, explain)
+    except Unsatisfiable as error:
+        if not site.is_discovered or (options.jobram or 0) <= queues.PLAUSIBLE_GB:
+            raise
+        explain(f"-R {options.jobram} is read as megabytes, since {error}")
+        return _plan_cluster_job(options._replace(jobram=math.ceil((options.jobram or 0) / 1024)), site, warn, explain)
+    for warning in said:
+        warn(warning)
+    return planned
+
+
 def _plan_script(options: Options, site: Site) -> Planned:
     from accelctl.fsl import scripts
 
+    if len(options.command) != 1:
+        raise BadInput("on a cluster, -F takes one script and no arguments. Without -F, they are passed on.")
     job, text = scripts.read(options.command[0], site.config.method, site.environ)
     return scripts.with_copy(_plan(job, site), text)
 
@@ -108,10 +133,16 @@ def _run_here(options: Options, site: Site, warn: Tell) -> int:
 
     if site.is_nested:
         warn("this is already inside a job, so the command runs here. FSLSUB_NESTED=1 would submit it")
+    if site.passes_over_cluster and (options.coprocessor or any(options.queues)):
+        settings = site.client.settings.path
+        warn(f'the job runs here, and -q and -c are ignored, because default_target is "local" (see {settings})')
     if options.usescript:
         job = scripts.read(options.command[0], "shell", site.environ)[0]
-        return local.run(job._replace(name=options.name or job.name), options, site)
-    return local.run(work.outline(options, site.environ), options, site)
+        job = job._replace(name=options.name or job.name, command=(*job.command, *options.command[1:]))
+        return local.run(job, options, site)
+    if options.array_task and not task_files.read(options.array_task):
+        return os.getpid()  # there is nothing to run
+    return local.run(work.outline(work.with_operators(options), site.environ), options, site)
 
 
 def submit(options: Options, site: Site, warn: Tell, explain: Tell = lambda _: None) -> int:
@@ -122,15 +153,22 @@ def submit(options: Options, site: Site, warn: Tell, explain: Tell = lambda _: N
         if options.nosubmit:
             raise BadInput("--nosubmit writes a script for a cluster, and this job would run here.")
         return _run_here(options, site, warn)
-    planned = _plan_script(options, site) if options.usescript else _plan(_cluster_job(options, site, warn), site)
+    site.use_root_near([os.getcwd(), *filter(None, [options.logdir])])
+    with in_own_words():
+        return _submit_to_cluster(options, site, warn, explain)
+
+
+def _submit_to_cluster(options: Options, site: Site, warn: Tell, explain: Tell) -> int:
+    planned = _plan_script(options, site) if options.usescript else _plan_cluster_job(options, site, warn, explain)
+    # The job will run as asked, and some pipelines stop at any word on stderr.
     for warning in planned.plan.warnings:
-        warn(warning.replace("with no --time", "with no -T"))
+        explain(with_own_flags(warning))
     explain(shlex.join(planned.plan.commands[0]))
     if options.nosubmit:
         _keep_script(planned, site, number := int(time.time()))
         return number
     logs.make_folders(planned.job)
-    number = int(submission.submit(site.client, planned).handle.native_ids[0])
+    number = int(submission.submit(site.client, planned, warn=explain).handle.native_ids[0])
     if (options.keep_jobscript or site.config.rules["keep_jobscript"]) and not options.usescript:
         try:
             _keep_script(planned, site, number)

@@ -21,11 +21,11 @@ def read(path: str) -> list[str]:
         lines = shell_lines.task_lines(path)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}.") from None
-    if not 0 < len(lines) <= MOST_TASKS:
-        raise BadInput(f"{path} has {len(lines):,} lines, and a task file takes from 1 to {MOST_TASKS:,}.")
+    if len(lines) > MOST_TASKS:
+        raise BadInput(f"{path} has {len(lines):,} lines, and a task file takes at most {MOST_TASKS:,}.")
     if any(b"\0" in line for line in lines):
         raise BadInput(f"{path} holds NUL bytes, so it is binary or UTF-16 with no mark. Save it as UTF-8.")
-    if len(longest := max(lines, key=len)) > _LONGEST_LINE:
+    if len(longest := max(lines, key=len, default=b"")) > _LONGEST_LINE:
         raise BadInput(
             f"{path}, line {lines.index(longest) + 1} is longer than the limit of 128 KiB. Put it in a script."
         )

@@ -2,12 +2,16 @@
 
 import os
 import re
+import shlex
 from collections.abc import Mapping
 
 from accelctl.fsl import programs, task_files
 from accelctl.fsl.options import Options
 from accelctl.model.errors import BadInput
 from accelctl.model.job import Array, Job, parse_array
+
+#: An operator, and perhaps the name of its file.
+_REDIRECTION = re.compile(r"([12&]?>>?(?:&[12])?)([\w./-]*)")
 
 
 def _native_array(text: str) -> Array:
@@ -42,6 +46,25 @@ def _command(options: Options, shell: str) -> tuple[tuple[str, ...], str]:
     return (shell, "-c", '"$0" "$@"', *words) if _has_no_interpreter(words[0]) else words, words[0]
 
 
+def with_operators(options: Options) -> Options:
+    """Makes one shell line of several words if some are escaped operators, as in `prog \\> out`.
+
+    With no cluster, the original passes such a command to a shell. Here the other words still arrive unchanged.
+    """
+    words = options.command
+    if len(words) < 2 or not any(word in ("|", "||", ";") or _REDIRECTION.fullmatch(word) for word in words[1:]):
+        return options
+    if not options.novalidation:
+        programs.require(words[0])
+
+    def for_shell(word: str) -> str:
+        if found := _REDIRECTION.fullmatch(word):
+            return found[1] + (found[2] and shlex.quote(found[2]))
+        return word if word in ("|", "||", ";", "&&", "<") else shlex.quote(word)
+
+    return options._replace(command=(" ".join(map(for_shell, words)),), name=options.name or os.path.basename(words[0]))
+
+
 def shell_of(environ: Mapping[str, str]) -> str:
     named = environ.get("FSLSUB_SHELL")
     if named and not programs.which(named):
@@ -63,6 +86,8 @@ def outline(options: Options, environ: Mapping[str, str]) -> Job:
     limit = options.array_limit or None
     if options.array_task:
         program, lines = options.array_task, task_files.read(options.array_task)
+        if not lines:
+            raise BadInput(f"{program} is empty, and a scheduler takes no array without tasks.")
         if not options.novalidation:
             lines = task_files.checked(program, lines)
         tasks = f"1-{len(lines)}" if len(lines) > 1 else "1"
