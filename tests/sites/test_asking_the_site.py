@@ -2,6 +2,7 @@
 
 import pytest
 
+from accelctl.placement.drawbacks import other_purpose
 from tests.beds.base import until
 from tests.beds.slurm import Node, SlurmBed
 from tests.beds.slurm_accounting import AccountingBed
@@ -152,3 +153,71 @@ def test_why_names_the_command_that_mends_a_home_which_the_nodes_cannot_write(re
     assert "is now the root of slurm" in researcher.run(*finding["fix"].split()[1:]).stdout
     assert researcher.wait(researcher.submit("--workdir", "/", "--", "true"))["state"] == "succeeded"
     assert [each["state"] for each in researcher.json("jobs")] == ["failed", "succeeded"]
+
+
+def test_a_job_that_a_filter_would_leave_waiting_is_withdrawn(researcher, site):
+    rule = """if not job.qos then job.qos = "long" end
+    if job.name == "moved" then job.partition = "brief" end
+    if job.name == "alone" then job.shared = 0 end"""
+    partitions = ("gpu Nodes=g1 Default=YES", "brief Nodes=g2 MaxTime=30")
+    accounts = (*QOS, *MEMBER, "modify qos long set MaxWall=60")
+    bed = site(AccountingBed(accounts, (G1, G2), partitions, submit_filter=rule))
+    assert "QOS normal" in researcher.plan("--gpu", "a100", "--time", "3h")["choice"]
+    runs = researcher.scratch / "runs"
+    researcher.run("run", "--gpu", "a100", "--time", "3h", "--", "sh", "-c", f"echo $SLURM_JOB_QOS >>{runs}")
+    assert runs.read_text() == "normal\n"
+    for dry_run in ((), ("--dry-run",)):
+        assert "limit of 30m" in refusal(researcher, *dry_run, "--gpu", "a100", "--time", "50m", "--name", "moved")
+    assert bed.ask("squeue", "-h", "-t", "pending") == ""
+    assert "whole node: 4 GPUs" in researcher.run("submit", "--gpu", "1", "--name", "alone", "--", "true").stderr
+
+
+def test_limits_count_what_the_job_would_be_given(researcher, site):
+    limits = (
+        "modify qos few set MaxTRESPerJob=cpu=4",
+        "modify qos two set MaxTRESPerJob=gres/gpu=2",
+        "modify qos hour set MaxWall=60",
+    )
+    partitions = (
+        "gpu Nodes=g1 Default=YES DefCpuPerGPU=2 QOS=few",
+        "whole Nodes=g1 OverSubscribe=EXCLUSIVE QOS=two",
+        "large Nodes=g2 DefaultTime=120 QOS=hour",
+    )
+    site(AccountingBed((*QOS, *MEMBER, *limits), (G1, G2), partitions))
+    assert researcher.partition_of("--gpu", "a100:2") == "gpu"
+    assert researcher.run("run", "--gpu", "a100:3", "--", "printenv", "SLURM_JOB_PARTITION").stdout == "large\n"
+    assert "limit of 2 GPUs" in refusal(researcher, "--gpu", "a100", "--queue", "whole")
+    assert "limit of 4 CPUs" in refusal(researcher, "--gpu", "a100", "--queue", "gpu", "--native=--cpus-per-gpu=6")
+
+
+def test_a_refusal_that_time_or_an_option_would_mend_never_makes_the_job_dearer(researcher, site):
+    rule = """if partition ~= "whole" and job.qos ~= "long" and job.name == "full" then
+        return no("You have reached your limit of 10 queued jobs in gpu") end
+    if partition ~= "whole" and job.name == "bare" then return no("jobs in gpu must state --mem") end
+    if job.name == "tagged" and job.comment ~= "proj1" then return no("name your project") end"""
+    partitions = ("gpu Nodes=g1 Default=YES", "whole Nodes=g2 OverSubscribe=EXCLUSIVE")
+    site(AccountingBed((*QOS, *MEMBER), (G1, G2), partitions, submit_filter=rule))
+    assert "limit of 10 queued jobs" in refusal(researcher, "--gpu", "a100", "--name", "full")
+    assert "must state --mem" in refusal(researcher, "--gpu", "a100", "--name", "bare")
+    assert researcher.partition_of("--gpu", "a100", "--name", "tagged", "--native=--comment=proj1") == "gpu"
+
+
+def test_a_filter_cannot_move_a_job_to_another_card(researcher, site):
+    nodes = (Node("g1", (("", 2),)), Node("g2", (("", 2),)))
+    site(SlurmBed(nodes, ("v100 Nodes=g2 Default=YES", "a100 Nodes=g1"), submit_filter='job.partition = "v100"'))
+    for dry_run in ((), ("--dry-run",)):
+        assert "Slurm refused the job" in refusal(researcher, *dry_run, "--gpu", "a100")
+    assert (
+        "SBATCH_PARTITION: unknown"
+        in researcher.run("submit", "--", "true", env={"SBATCH_PARTITION": "x"}, code=2).stderr
+    )
+
+
+@pytest.mark.parametrize("name", ["develbooster", "testflight", "acctest", "atesting_a100", "dev-g", "gpudebug"])
+def test_names_of_partitions_for_tests(name):
+    assert other_purpose(name, False) == "short tests"
+
+
+@pytest.mark.parametrize("name", ["latest", "fastest", "device", "booster"])
+def test_names_of_other_partitions(name):
+    assert other_purpose(name, False) is None

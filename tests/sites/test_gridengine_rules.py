@@ -117,3 +117,22 @@ def test_the_nodes_do_not_mount_home(user, own_cell, tmp_path):
     (tmp_path / "work").mkdir()
     done = user.run("run", "--workdir", "/", "--", "echo", "ran", env={"WORK": str(tmp_path / "work")})
     assert done.stdout == "ran\n" and "is now the root of gridengine" in done.stderr
+
+
+def test_what_a_job_saw_beats_a_guess_from_the_hosts_name(user, own_cell):
+    own_cell(
+        [Node("qa-a10-1", "gpu=1", (V100,)), Node("rack-a2-01", "gpu=1", (A100,))],
+        {"gpu.q": {"hostlist": "qa-a10-1 rack-a2-01"}},
+        [COUNTER],
+    )
+    assert {row["model"] for row in user.json("gpus")} == {"a10", "unnamed"}
+    assert "later jobs will keep off it" in user.run("run", "--gpu", "a10", *REPORT, code=125).stderr
+    assert {row["model"] for row in user.json("gpus")} == {"v100-pcie-16gb", "unnamed"}
+
+
+def test_a_job_that_may_not_name_its_queue_never_takes_a_gpus_slot(user, own_cell):
+    bed = own_cell([Node("n1", gpus=(T4,))], {"all.q": {"hostlist": "n1"}, "gpu.q": {"hostlist": "n1"}}, ())
+    user.put_on_path(
+        "qsub", f'case " $* " in *" -q "*) echo "name no queue" >&2; exit 1 ;; esac\nexec {bed.bin}/qsub "$@"'
+    )
+    assert "name no queue" in refusal(user)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from accelctl.backends.site_memory import SiteMemory
-from accelctl.model.errors import Refused, Unsatisfiable
+from accelctl.model.errors import NeverRuns, Refused, Unsatisfiable
 from accelctl.model.job import Job
 from accelctl.model.plan import Form, Plan, Rejection, refusal
 from accelctl.placement.drawbacks import Rank
@@ -24,7 +24,7 @@ class Taken(NamedTuple, Generic[_T]):
 
     form: Form
     result: _T
-    turned_down: list[tuple[Form, Refused | None]]
+    turned_down: list[tuple[Form, Refused]]
 
 
 def _size(job: Job) -> list[int]:
@@ -44,12 +44,21 @@ def _was_taken(form: Form, job: Job, memory: SiteMemory) -> bool:
     return bool(answer) and answer["taken"] and all(map(int.__le__, _size(job), answer["size"]))
 
 
+def _with_qos_warning(form: Form, plainest: Form) -> Form:
+    """Another QOS may have a budget of its own, so the user hears of it each time."""
+    if not form.qos or form.qos == plainest.qos:
+        return form
+    return form._replace(warnings=(*form.warnings, f"the job names the QOS {form.qos}, as the site refused it without"))
+
+
 def with_forms(plan: Plan, job: Job, forms: Sequence[Form], memory: SiteMemory, target: Target) -> Plan:
     """Gives the plan its forms, in the order that the site's earlier answers suggest."""
     known = [form._replace(doubt=None) if _was_taken(form, job, memory) else form for form in forms]
     if any(not form.doubt for form in known):
         known = [form for form in known if not (form.doubt and _was_turned_down(form, job, memory))]
+    plainest = next((form for form in known if not form.doubt), known[0])
     known.sort(key=lambda form: (form.rank, _was_turned_down(form, job, memory)))
+    known = [_with_qos_warning(form, plainest) for form in known]
     shown = next((form for form in known if not form.doubt), known[0])
     if job.stack or target.add_gpu_memory:  # these are chosen for the plan's cards
         known = [form for form in known if set(form.cards) <= set(shown.cards)]
@@ -57,36 +66,37 @@ def with_forms(plan: Plan, job: Job, forms: Sequence[Form], memory: SiteMemory, 
     return plan._replace(job=job, forms=tuple(known), advice=advice).showing(shown)
 
 
-def _is_worth_trying(form: Form, turned_down: Sequence[tuple[Form, Refused | None]]) -> bool:
-    """After a refusal, a job never moves to a queue that is meant for other work, nor pays to get round a limit."""
-    refusals = [(each, error) for each, error in turned_down if error and not each.doubt]
-    if not refusals or form.rank <= refusals[0][0].rank:
+def _is_worth_trying(form: Form, turned_down: Sequence[tuple[Form, Refused]]) -> bool:
+    """After a refusal, a job never moves to a queue for other work, nor pays for what time or an option would mend."""
+    refusals = [(each, error) for each, error in turned_down if not each.doubt]
+    if any(error.is_over_limit and form.qos != each.qos for each, error in refusals):
+        return False
+    if not refusals or form.rank <= max(refusals[0][0].rank, Rank.UNSEEN_QOS):
         return True
-    return form.rank < Rank.OTHER_PURPOSE and not any(error.is_over_limit for _, error in refusals)
+    can_be_mended = any(error.is_over_limit or error.needs_option for _, error in refusals)
+    return form.rank < Rank.OTHER_PURPOSE and not can_be_mended
 
 
-def _failure(scheduler: str, plan: Plan, turned_down: Sequence[tuple[Form, Refused | None]]) -> Unsatisfiable:
-    in_earnest = [error for form, error in turned_down if error and not form.doubt]
-    said = list(dict.fromkeys(error.said for error in in_earnest))[:_MOST_MESSAGES]
+def _failure(scheduler: str, plan: Plan, turned_down: Sequence[tuple[Form, Refused]]) -> Unsatisfiable:
+    said = list(dict.fromkeys(error.said for form, error in turned_down if not form.doubt))[:_MOST_MESSAGES]
     if said:
-        return Refused(scheduler, "\nAsked in another way: ".join(said))
-    said = list(dict.fromkeys(error.said for _, error in turned_down if error))[:_MOST_MESSAGES]
-    return refusal(plan.handle.target, [*plan.rejected, *(Rejection(f"{scheduler} says", each) for each in said)])
+        return Refused(scheduler, ".\n".join(filter(None, ["\nAsked in another way: ".join(said), plan.if_refused])))
+    said = list(dict.fromkeys(error.said for _, error in turned_down if not isinstance(error, NeverRuns)))
+    answers = [Rejection(f"{scheduler} says", each) for each in said[:_MOST_MESSAGES]]
+    return refusal(plan.handle.target, [*plan.rejected, *answers])
 
 
-def first_taken(scheduler: str, plan: Plan, attempt: Callable[[Form], _T | None]) -> Taken[_T]:
-    """Calls `attempt` for each form in turn. It raises Refused, or gives None for a form that would never run.
+def first_taken(scheduler: str, plan: Plan, attempt: Callable[[Form], _T]) -> Taken[_T]:
+    """Calls `attempt` for each form in turn, until it does not raise Refused.
 
     Any other error ends the tries, since after a lost reply the job may be queued.
     """
-    turned_down: list[tuple[Form, Refused | None]] = []
+    turned_down: list[tuple[Form, Refused]] = []
     for form in plan.forms:
         if not _is_worth_trying(form, turned_down):
             continue
         try:
-            if (result := attempt(form)) is not None:
-                return Taken(form, result, turned_down)
-            turned_down.append((form, None))
+            return Taken(form, attempt(form), turned_down)
         except Refused as error:
             turned_down.append((form, error))
     raise _failure(scheduler, plan, turned_down)
@@ -96,8 +106,9 @@ def confirmed(plan: Plan, taken: Taken[_T]) -> Plan:
     """The plan as it stands once the site has said that it would take a form."""
     later = plan.forms[plan.forms.index(taken.form) + 1 :]
     sure = taken.form._replace(doubt=None, was_doubtful=bool(taken.form.doubt))
-    answers = [Rejection(form.choice, error.said) for form, error in taken.turned_down if error]
-    rejected = tuple(dict.fromkeys((*plan.rejected, *answers)))
+    answers = [Rejection(form.choice, error.said) for form, error in taken.turned_down]
+    chosen = {f"partition {name}" for name in sure.queues}
+    rejected = tuple(dict.fromkeys((*(each for each in plan.rejected if each.offer not in chosen), *answers)))
     return plan._replace(forms=(sure, *later), turned_down=tuple(taken.turned_down), rejected=rejected).showing(sure)
 
 
@@ -109,7 +120,7 @@ def remember(plan: Plan, taken: Taken[_T], memory: SiteMemory) -> None:
         # If the job went to the same queues after all, only the way of asking was wrong.
         is_same_place = form.qos == taken.form.qos and set(taken.form.queues) <= set(form.queues)
         size = [] if is_same_place else _size(plan.job)
-        notes[form.key] = {"taken": False, "size": size}, _LIFE_OVER_LIMIT if error and error.is_over_limit else _LIFE
+        notes[form.key] = {"taken": False, "size": size}, _LIFE_OVER_LIMIT if error.is_over_limit else _LIFE
     if taken.form.doubt or taken.form.was_doubtful:
         notes[taken.form.key] = {"taken": True, "size": _size(plan.job)}, _LIFE
     elif _was_turned_down(taken.form, plan.job, memory):
@@ -125,4 +136,5 @@ def news(scheduler: str, plan: Plan, taken: Taken[_T]) -> list[str]:
     said = [each for each in form.warnings if each not in plan.warnings]
     if form.choice == shown.choice:
         return said
-    return [f"{scheduler} refused the job as planned, and took it as {form.choice}", *said]
+    why = next((f" ({error.said})" for each, error in taken.turned_down if each.key == shown.key), "")
+    return [f"{scheduler} refused the job as planned{why}, and took it as {form.choice}", *said]

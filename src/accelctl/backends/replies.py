@@ -15,7 +15,12 @@ PATIENCE = 120
 #: A busy scheduler may work through a submission after our first question, so we ask a few times.
 _LOOKUP_PAUSES = (0, 1, 2)
 _LOOKUP_PATIENCE = 60
-_TOO_MANY_JOBS = re.compile(r"(Max|Grp)SubmitJob|jobs are allowed per (user|cluster)")
+#: Sites word these as they like. They are read only in order not to make a job dearer.
+_TOO_MANY_JOBS = re.compile(
+    r"(?i)(Max|Grp)SubmitJob|jobs are allowed per (user|cluster)|(too many|[0-9]+|number of) (\w+ ){0,2}jobs\b|"
+    r"job (count|limit|quota)"
+)
+_NEEDS_OPTION = re.compile(r"(?i)--(mem|time|account|cpus|comment|constraint|wckey|licen)|must (state|give|set)\b")
 
 
 def complaint(reply: Reply) -> str:
@@ -24,7 +29,7 @@ def complaint(reply: Reply) -> str:
 
 
 def refusal_in(scheduler: str, said: str) -> Refused:
-    return Refused(scheduler, said, is_over_limit=bool(_TOO_MANY_JOBS.search(said)))
+    return Refused(scheduler, said, bool(_TOO_MANY_JOBS.search(said)), bool(_NEEDS_OPTION.search(said)))
 
 
 def _when_answered(find: Callable[[], str | None], deadline: float) -> str | None:

@@ -33,11 +33,17 @@ class Unsatisfiable(Error):
 class Refused(Unsatisfiable):
     """The scheduler said no, so nothing was queued."""
 
-    def __init__(self, scheduler: str, said: str, is_over_limit: bool = False) -> None:
-        super().__init__(f"{scheduler} refused the job: {said.rstrip('.')}. --dry-run shows what was asked of it.")
+    def __init__(self, scheduler: str, said: str, is_over_limit: bool = False, needs_option: bool = False) -> None:
+        super().__init__(f"{scheduler} refused the job: {said.rstrip('.')}.")
         self.said = said.rstrip(".")
         #: The user has too many jobs there, which time will mend.
         self.is_over_limit = is_over_limit
+        #: The site wants an option that only the user can give.
+        self.needs_option = needs_option
+
+
+class NeverRuns(Refused):
+    """The scheduler would take the job and never start it. Nothing is queued."""
 
 
 class Unreachable(Error):

@@ -116,9 +116,11 @@ class Plan(NamedTuple):
     job: Job | None = None
     forms: tuple[Form, ...] = ()
     #: Those that the site has said no to while the job was planned.
-    turned_down: tuple[tuple[Form, Refused | None], ...] = ()
+    turned_down: tuple[tuple[Form, Refused], ...] = ()
     #: A warning that is given only until a job has been submitted with it.
     advice: str | None = None
+    #: What to tell the user if the site refuses every form.
+    if_refused: str | None = None
 
     def showing(self, form: Form) -> "Plan":
         """The plan with that form's commands and description."""

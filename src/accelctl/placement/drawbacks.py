@@ -4,7 +4,10 @@ import re
 from enum import IntEnum
 from typing import NamedTuple
 
-_FOR_TESTS = re.compile(r".*debug.*|(gpu|cpu|[gc])?(dbg|test(ing)?|dev(el(op(ment)?)?)?)(gpu|cpu|[gq])?")
+_FOR_TESTS = re.compile(
+    r".*(debug|devel|testing).*|(?!(la|fas|grea|shor|ligh|con|hot)test$)(.*test|test(?!bed).*)|"
+    r"(gpu|cpu|[gc])?(dbg|dev)(gpu|cpu|[gq])?"
+)
 _FOR_SHELLS = re.compile(r"(gpu|cpu)?(interact(ive)?|notebooks?|jupyter(hub)?|viz|vis(ual)?)(gpu|cpu|mem|q)?")
 
 

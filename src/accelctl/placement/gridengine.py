@@ -45,6 +45,7 @@ class Placement(NamedTuple):
     cards: tuple[Card, ...]
     #: Whether the requests alone keep the job on hosts that fit, for a site that lets no job name its queue.
     may_leave_out_queues: bool = False
+    warnings_without_queues: tuple[str, ...] = ()
     #: The memory requests in whole gigabytes, for a site that takes no others.
     rounded_memory: Mapping[str, str] = {}
 
@@ -196,6 +197,14 @@ def _open_to_requests(demand: Demand, requests: Mapping[str, str]) -> list[Insta
     return [each for each in demand.site.instances if not is_ruled_out(each)]
 
 
+def _must_avoid(instance: Instance, hosts: set[str], demand: Demand) -> bool:
+    """Whether the job would get the wrong GPU there, or take one that it has not asked for."""
+    if demand.job.gpu:
+        return instance.host not in hosts
+    switch = demand.gpus.switch
+    return instance.name in demand.gpus.slot_instances and not (switch and switch.requestable == "FORCED")
+
+
 def _queue_names(chosen: list[Instance], possible: list[Instance]) -> tuple[str, ...]:
     """A whole queue where the job's requests rule out its other hosts, else each of its instances."""
     names = {each.name for each in chosen}
@@ -333,6 +342,7 @@ def place(demand: Demand) -> Placement:
     requests = {**defaults, **for_gpus, **{name: f"{amount}M" for name, amount in memory.items()}}
     possible = _open_to_requests(demand, for_gpus)
     hosts = {each.host for each in chosen}
+    others = " or ".join(sorted({each.queue for each in possible} - {each.queue for each in chosen}))
     cards = tuple(dict.fromkeys(offers[each.host].card for each in chosen)) if job.gpu else ()
     preferred = [each.name for each in chosen if job.gpu and is_preferred(offers[each.host].card, job.gpu)]
     what = f"{job.gpu.number} x {' or '.join(dict.fromkeys(card.name for card in cards))}" if job.gpu else "no GPU,"
@@ -349,6 +359,7 @@ def place(demand: Demand) -> Placement:
         rejected=tuple(_grouped(left.reasons)),
         warnings=tuple(warnings),
         cards=cards,
-        may_leave_out_queues=not job.queue and (not job.gpu or all(each.host in hosts for each in possible)),
+        may_leave_out_queues=not job.queue and not any(_must_avoid(each, hosts, demand) for each in possible),
+        warnings_without_queues=(f"the site lets no job name its queue, so it may run in {others}",) if others else (),
         rounded_memory={name: f"{math.ceil(amount / 1024)}G" for name, amount in memory.items()},
     )

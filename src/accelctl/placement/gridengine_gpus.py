@@ -106,7 +106,8 @@ def _by_slots(site: Site, model_flags: frozenset[str], catalogue: Catalogue) -> 
 def _host_hint(host: str) -> str:
     """The part of a host's name that may be a model, as in qa-a100-001. A bare a10 is only a place in a rack."""
     stem = re.sub(r"[-_]?(?<![0-9])(n(ode)?)?[0-9]+$", "", host.partition(".")[0])
-    return stem if re.search("[0-9]", stem) else ""
+    is_place = re.match(r"(?i)(r|rack|row|cab(inet)?)[-_]", stem)
+    return stem if re.search("[0-9]", stem) and not is_place else ""
 
 
 def _memory_hints(site: Site, group: list[Instance]) -> set[str]:

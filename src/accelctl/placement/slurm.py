@@ -16,7 +16,8 @@ from accelctl.model.units import format_duration, format_size
 from accelctl.placement import slurm_gres
 from accelctl.placement.drawbacks import Rank, is_named_for_gpus
 from accelctl.placement.fit import Wish
-from accelctl.placement.slurm_drawbacks import gives_whole_nodes, is_preemptible
+from accelctl.placement.slurm_allocation import gives_whole_nodes
+from accelctl.placement.slurm_drawbacks import is_preemptible
 from accelctl.placement.slurm_gres import TypeChoice, can_serve, can_start
 from accelctl.placement.slurm_limits import longest_time
 from accelctl.placement.slurm_nodes import Candidate, assess
@@ -46,7 +47,7 @@ class Placement(NamedTuple):
     in_service: bool = True
     #: The shortest limit that Slurm may give a job that states none.
     default_time: int | None = None
-    #: The limit to ask for if the default would end the job before its expected time. 0 is none.
+    #: The limit to ask for if the default is too short for the job, or too long for its QOS. 0 is none.
     lifted_time: int | None = None
     #: The partitions in which the job may run.
     queues: tuple[str, ...] = ()
@@ -59,6 +60,7 @@ class Placements(NamedTuple):
     rejected: tuple[Rejection, ...]
     #: Something to tell the user the first time that it applies at this site.
     advice: str | None = None
+    if_refused: str | None = None
 
 
 class _Way(NamedTuple):
@@ -146,6 +148,14 @@ def _sure_ways(routes: Sequence[Route], job: Job, site: Site) -> list[_Way]:
     return ways
 
 
+def _naming_usual_qos(ways: Sequence[_Way], job: Job, site: Site) -> Iterator[_Way]:
+    """Yields the ways with the user's default QOS named, for a submit filter that gives other jobs a stricter one."""
+    for way in ways if site.config.has_submit_filter and not job.qos else ():
+        names = {site.qos_name(job, route.partition) for route in way.routes}
+        if len(names) == 1 and not way.routes[0].qos and (name := names.pop()):
+            yield way._replace(routes=[route._replace(qos=name) for route in way.routes])
+
+
 def _doubtful_ways(routes: Sequence[Route], job: Job, site: Site) -> Iterator[_Way]:
     """Yields ways that break a visible rule, where the site might yet say yes."""
     open_ = [each for each in routes if each.obstacle and (each.obstacle.is_checked or site.config.has_submit_filter)]
@@ -173,7 +183,7 @@ def _excluded(way: _Way, candidates: Sequence[Candidate], job: Job, site: Site) 
     """The nodes that we did not choose, and on which Slurm could start the job."""
     chosen = {each.node.name for each in way.gpus.nodes}
     partitions = {route.partition.name for route in way.routes}
-    may_go_anywhere = not way.names_partitions and bool(site.config.has_submit_filter or way.doubt)
+    may_go_anywhere = site.config.has_submit_filter or bool(way.doubt and not way.names_partitions)
 
     def must_avoid(candidate: Candidate) -> bool:
         node = candidate.node
@@ -220,8 +230,11 @@ def _describe(way: _Way, candidates: Sequence[Candidate], job: Job, site: Site) 
     longest = {
         each.partition: longest_time(each.partition, job._replace(qos=qos or job.qos), site) for each in way.routes
     }
-    limits = {each.name: limit for each, most in longest.items() if (limit := each.default_time or most)}
+    defaults = {each: min(filter(None, (each.default_time, most)), default=0) for each, most in longest.items()}
+    limits = {each.name: limit for each, limit in defaults.items() if limit}
     is_cut_short = any(each.default_time and each.default_time < (job.expected_time or 0) for each in longest)
+    # Slurm gives a job the partition's default even where that is more than its QOS allows, and never starts it.
+    is_too_long = any((each.default_time or 0) > limit for each, limit in defaults.items())
     if job.time_limit is None and limits and not is_cut_short:
         listed = ", ".join(f"{format_duration(limit)} in {name}" for name, limit in limits.items())
         warnings.append(f"with no --time, Slurm ends the job after {listed}")
@@ -244,7 +257,7 @@ def _describe(way: _Way, candidates: Sequence[Candidate], job: Job, site: Site) 
         cards=cards,
         in_service=can_serve(nodes, job),
         default_time=min(limits.values(), default=None),
-        lifted_time=min(filter(None, longest.values()), default=0) if is_cut_short else None,
+        lifted_time=min(filter(None, longest.values()), default=0) if is_cut_short or is_too_long else None,
         queues=queues,
         rank=max(route.rank for route in way.routes),
         doubt=way.doubt,
@@ -254,7 +267,7 @@ def _describe(way: _Way, candidates: Sequence[Candidate], job: Job, site: Site) 
 def _advice(way: _Way, job: Job, site: Site) -> str | None:
     """Says so if a GPU job would get too little else to keep its GPU busy."""
     partition = way.routes[0].partition
-    cpus, per_gpu, memory = (own or usual for own, usual in zip(partition.defaults, site.config.defaults, strict=True))
+    cpus, per_gpu, memory, _ = site.defaults(partition)
     has_asked = job.cpus or job.memory_mb or any(word.startswith(("--mem", "--cpus", "--excl")) for word in job.native)
     if not job.gpu or has_asked or cpus or per_gpu or gives_whole_nodes(partition, site):
         return None
@@ -308,7 +321,7 @@ def place(
     if len(native := [each for each in _nodes(usable) if each.node.arch in (None, site.arch)]) < len(_nodes(usable)):
         usable = _restricted(usable, native, job) or usable
     sure = _sure_ways(_long_enough(usable, job, site), job, site)
-    ways = [*sure, *_doubtful_ways(routes, job, site)]
+    ways = [*sure, *_naming_usual_qos(sure[:1], job, site), *_doubtful_ways(routes, job, site)]
     if routes and all(way.names_partitions for way in sure[:1]):
         ways += _left_to_site([each for each in routes if each.obstacle] + usable, job, site)
     rejected += _rejections(routes, sure[0] if sure else None, candidates)
@@ -323,4 +336,6 @@ def place(
         ways = [way for way in ways if not way.names_partitions] or ways
     ways = sorted(ways, key=order)[:MOST_FORMS]
     described = [_describe(way, candidates, job, site) for way in ways]
-    return Placements(described, tuple(rejected), _advice(sure[0], job, site) if sure else None)
+    is_guessed = job.gpu and not job.queue and any(each.is_hidden for each in nodes)
+    if_refused = "The site hides its nodes. Name the partition that has the card with --queue" if is_guessed else None
+    return Placements(described, tuple(rejected), _advice(sure[0], job, site) if sure else None, if_refused)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from accelctl.model.gpu import MOST_GPUS
 from accelctl.model.job import Job
 from accelctl.placement.drawbacks import Drawback, Rank, is_named_for_gpus, other_purpose
+from accelctl.placement.slurm_allocation import gives_whole_nodes
 from accelctl.placement.slurm_partitions import may_refuse_default_qos
 from accelctl.placement.slurm_site import Site
 from accelctl.slurm_syntax.site import Node, Partition
@@ -46,10 +47,6 @@ def is_preemptible(partition: Partition, nodes: Sequence[Node], job: Job, site: 
     rivals = [each for each in site.partitions if each.name in sharing and _takes_users_jobs(each)]
     names = set(filter(None, (partition.qos, site.qos_name(job, partition))))
     return _is_preempted_by_tier(partition, rivals, site) or _is_preempted_by_qos(names, rivals, site)
-
-
-def gives_whole_nodes(partition: Partition, site: Site) -> bool:
-    return partition.whole_nodes or site.config.whole_nodes
 
 
 def _whole_node(nodes: Sequence[Node], job: Job) -> str | None:

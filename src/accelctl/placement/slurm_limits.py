@@ -102,11 +102,8 @@ def _under_minimum(partition: Partition, job: Job, site: Site, gpu_type: str) ->
     if job.nodes < partition.min_nodes and "PartitionMinNodes" not in flags:
         yield Obstacle(f"takes only jobs of {partition.min_nodes} nodes or more", site.config.enforces_partitions)
     asked = _asked(job, MINIMUM, gpu_type)
-    # The site's defaults may bring these up to the minimum.
-    if not job.memory_mb:
+    if not job.memory_mb:  # with no default, it gets all that a node has
         del asked["mem"]
-    if not job.cpus and job.gpu and (partition.defaults.cpus_per_gpu or site.config.defaults.cpus_per_gpu):
-        del asked["cpu"]
     for resource, amount in asked.items():
         least = _accounting_limit((MINIMUM, resource), partition, job, site)
         if least and amount < least.amount:

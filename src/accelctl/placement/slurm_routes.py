@@ -9,6 +9,7 @@ from accelctl.model.plan import Rejection
 from accelctl.model.units import format_size
 from accelctl.placement import slurm_partitions
 from accelctl.placement.drawbacks import Drawback, Rank
+from accelctl.placement.slurm_allocation import allocated
 from accelctl.placement.slurm_drawbacks import drawbacks
 from accelctl.placement.slurm_limits import Obstacle
 from accelctl.placement.slurm_nodes import Candidate, holds_memory
@@ -54,7 +55,8 @@ def _routes_in(partition: Partition, nodes: Sequence[Candidate], job: Job, site:
         asking = job._replace(qos=qos or job.qos)
         found = tuple(drawbacks(partition, plain_nodes, asking, site))
         rank = max((each.rank for each in found), default=Rank.NONE)
-        return Route(partition, qos, nodes, slurm_partitions.obstacle(partition, asking, site, gpu_type), found, rank)
+        held = allocated(asking, partition, plain_nodes, site)
+        return Route(partition, qos, nodes, slurm_partitions.obstacle(partition, held, site, gpu_type), found, rank)
 
     usual = route(None)
     yield usual

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from accelctl.model.job import Job
 from accelctl.slurm_syntax.accounting import Accounting, Association, Qos
-from accelctl.slurm_syntax.site import Config, Node, Partition
+from accelctl.slurm_syntax.site import Config, Defaults, Node, Partition
 
 
 class Site(NamedTuple):
@@ -29,6 +29,15 @@ class Site(NamedTuple):
         if any(node.is_hidden for node in self.nodes):
             return self.config.has_gpu_gres
         return any(node.gpus for node in self.nodes)
+
+    def defaults(self, partition: Partition) -> Defaults:
+        """What a job in the partition gets if it does not ask."""
+        own, usual = partition.defaults, self.config.defaults
+        memory = own if own.memory else usual
+        return memory._replace(
+            cpus_per_gpu=own.cpus_per_gpu or usual.cpus_per_gpu,
+            memory_per_gpu=own.memory_per_gpu or usual.memory_per_gpu,
+        )
 
     def associations(self, job: Job) -> list[Association]:
         """The user's, with the account that the job is charged to."""

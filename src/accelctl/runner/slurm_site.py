@@ -45,16 +45,32 @@ def job_id_in(printed: str) -> Optional[str]:
     return found.group(1) if found else None
 
 
+def _listed(job_id: str, fields: str, timeout: float, changes: Changes) -> List[List[str]]:
+    query = ["squeue", "--noheader", "--states=all", "--jobs=" + job_id, "--format=" + fields]
+    rows = [line.split("|") for line in commands.run_all([query], timeout, changes)[0]["out"].splitlines()]
+    return [row for row in rows if len(row) == fields.count("|") + 1]
+
+
 def submit(call: List[str], timeout: float, changes: Changes, for_queries: Changes, then_cancel: bool) -> Json:
-    """Runs sbatch, and adds the partitions, account and QOS that the site gave the job to its reply, as `given`."""
+    """Runs sbatch, and adds to its reply what the site made of the job.
+
+    That is `given`: the job's partitions, account, QOS, time limit, and whether it may share its nodes.
+    """
     reply = commands.run_all([call], timeout, changes)[0]
     job_id = job_id_in(reply["out"])
     if job_id:
-        query = ["squeue", "--noheader", "--states=all", "--jobs=" + job_id, "--format=%P|%a|%q"]
         try:
-            rows = [line.split("|") for line in commands.run_all([query], timeout, for_queries)[0]["out"].splitlines()]
-            reply["given"] = next((row for row in rows if len(row) == 3), None)
+            reply["given"] = next(iter(_listed(job_id, "%P|%a|%q|%l|%h", timeout, for_queries)), None)
         finally:
             if then_cancel:
                 commands.run_all([["scancel", job_id]], timeout, for_queries)
     return reply
+
+
+def withdraw(job_id: str, timeout: float, changes: Changes) -> bool:
+    """Cancels a job that has not started. Returns whether it is sure that none of the job has run, or will."""
+    if any(row != ["PENDING", ""] for row in _listed(job_id, "%T|%N", timeout, changes)):
+        return False
+    commands.run_all([["scancel", "--state=PENDING", job_id]], timeout, changes)
+    rows = _listed(job_id, "%T|%N", timeout, changes)
+    return bool(rows) and all(row == ["CANCELLED", ""] for row in rows)

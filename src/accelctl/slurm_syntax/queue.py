@@ -36,8 +36,8 @@ class Row(NamedTuple):
 
     @property
     def was_refused(self) -> bool:
-        """Slurm lists some jobs that sbatch refused, as having failed on no node."""
-        return self.state == "FAILED" and not self.nodes
+        """Whether it ended on no node. Slurm lists so some jobs that sbatch refused, and those that we withdrew."""
+        return self.state in ("FAILED", "CANCELLED") and not self.nodes
 
 
 def parse_rows(text: str) -> list[Row]:

@@ -39,6 +39,7 @@ class Defaults(NamedTuple):
     memory_per_gpu: int | None = None
     #: For a job with one CPU.
     memory: int | None = None
+    memory_per_cpu: int | None = None
 
 
 class Access(NamedTuple):
@@ -152,6 +153,7 @@ def _defaults(fields: Mapping[str, str]) -> Defaults:
         number_at(per_gpu, "DefCpuPerGPU"),
         number_at(per_gpu, "DefMemPerGPU"),
         number_at(fields, "DefMemPerNode") or number_at(fields, "DefMemPerCPU"),
+        number_at(fields, "DefMemPerCPU"),
     )
 
 

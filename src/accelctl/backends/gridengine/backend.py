@@ -171,7 +171,7 @@ class GridEngineBackend:
             raise refusal_in("Grid Engine", complaint(reply).removesuffix("; Exiting."))
         return form
 
-    def _carry_out(self, plan: Plan) -> tuple[list[str], list[str]]:
+    def _carry_out(self, plan: Plan, warn: Warn) -> tuple[list[str], list[str]]:
         """Runs the plan's commands, up to any qrsh. Gives the ids of the job's parts, and that qrsh."""
         self.host.later(gridengine_site.carry_environment, plan.handle.run_dir)
         cell, printed, parts = self._commands(plan.handle), list[str](), list[str]()
@@ -198,10 +198,12 @@ class GridEngineBackend:
         for command in taken.form.commands[first + 1 :]:
             run(command)
         forms.remember(plan, taken, self._memory)
+        for warning in forms.news("Grid Engine", plan, taken):
+            warn(warning)
         return parts, taken.result
 
     def start(self, plan: Plan, warn: Warn) -> tuple[str, ...]:
-        return tuple(self._carry_out(plan)[0])
+        return tuple(self._carry_out(plan, warn)[0])
 
     def _submit(self, cell: Commands, call: list[str], name: str, plan: Plan) -> str:
         def find() -> str | None:
@@ -218,7 +220,7 @@ class GridEngineBackend:
         return [self.host.facts["python"], "-IS", self.host.runner, *qrsh]
 
     def attach(self, plan: Plan) -> None:
-        call = self._carry_out(plan)[1]
+        call = self._carry_out(plan, lambda _: None)[1]
         changes = {**dict.fromkeys(plan.spec["secret_names"]), **self._commands(plan.handle).changes}
         self.host.attach(self._on_terminal(call), changes)
 

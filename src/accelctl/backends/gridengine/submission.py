@@ -12,7 +12,7 @@ from accelctl.backends.job_script import Launcher
 from accelctl.model.errors import BadInput, Unsatisfiable, did_you_mean
 from accelctl.model.job import Job, NativeDependency
 from accelctl.model.plan import Form, Handle, Parent, Plan, Rejection, refusal
-from accelctl.placement.fit import least_reported_mb, why_unfit
+from accelctl.placement.fit import least_reported_mb
 from accelctl.placement.gridengine import Placement, default_time, place
 from accelctl.placement.gridengine_fit import Demand
 
@@ -220,7 +220,7 @@ def _spec(demand: Demand, placed: Placement, parents: Sequence[Parent]) -> dict[
         "mig_profiles": [card.mig_profile for card in placed.cards if card.mig_profile],
     }
     spec = {**runner_spec(job, parents, GRACE), "unfit_gpus": list(demand.unfit_gpus), "gridengine": ours}
-    if (wish := demand.wish) and any(not card.models or why_unfit(card, wish) for card in placed.cards):
+    if demand.wish:  # even a card that seems known may be a guess from a name
         spec["gpu_check"] = {"cluster": site.cluster}
     return spec
 
@@ -259,12 +259,11 @@ def _variants(placed: Placement) -> Iterator[tuple[str, Placement]]:
     choices = [placed.queues, *([()] if placed.may_leave_out_queues else []), *list(by_queue.values())[:_MOST_ALONE]]
     for queues in dict.fromkeys(choices):
         key = ",".join(dict.fromkeys(name.partition("@")[0] for name in queues))
-        yield key, placed._replace(queues=queues)
+        warnings = placed.warnings if queues else (*placed.warnings, *placed.warnings_without_queues)
+        variant = placed._replace(queues=queues, warnings=warnings)
+        yield key, variant
         if placed.rounded_memory:
-            yield (
-                f"{key}|whole G",
-                placed._replace(queues=queues, resources={**placed.resources, **placed.rounded_memory}),
-            )
+            yield f"{key}|whole G", variant._replace(resources={**placed.resources, **placed.rounded_memory})
 
 
 def build(

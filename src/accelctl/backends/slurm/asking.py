@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from accelctl.backends.replies import Reply, complaint, refusal_in
 from accelctl.backends.slurm.commands import Commands, was_refused
-from accelctl.model.errors import Unreachable
+from accelctl.model.errors import NeverRuns, Unreachable
 from accelctl.model.job import Job
 from accelctl.model.plan import Form
 from accelctl.placement.slurm_routes import Route, route_taken
 from accelctl.placement.slurm_site import Site
+from accelctl.slurm_syntax.site import parse_time
 
 #: These make no difference to whether a job is taken, and belong to the real one alone.
 _LEFT_OUT = re.compile(r"--(comment|dependency|kill-on-invalid-dep|output|error|mail-type|mail-user|parsable)\b")
@@ -43,10 +44,15 @@ def _test(slurm: Commands, form: Form, secrets: Sequence[str]) -> str | None:
 
 
 def routes_given(reply: Reply, job: Job, site: Site) -> list[Route]:
-    """Judges a job by the partitions, account and QOS that the site gave it."""
-    partitions, account, qos = reply.get("given") or ("", "", "")
-    given = job._replace(account=None if account == "(null)" else account, qos=None if qos == "(null)" else qos)
-    return list(filter(None, (route_taken(name, given, site) for name in partitions.split(","))))
+    """Judges a job by what the site made of it."""
+    if not reply.get("given"):
+        return []
+    partitions, account, qos, time_limit, may_share = (None if each == "(null)" else each for each in reply["given"])
+    given = job._replace(account=account, qos=qos, time_limit=parse_time(time_limit or ""))
+    # Where the partition decides it, squeue says the same.
+    if may_share == "NO":
+        site = site._replace(config=site.config._replace(whole_nodes=True))
+    return list(filter(None, (route_taken(name, given, site) for name in (partitions or "").split(","))))
 
 
 def _would_run(route: Route) -> bool:
@@ -54,8 +60,23 @@ def _would_run(route: Route) -> bool:
     return route.obstacle is None or route.obstacle.is_checked
 
 
-def ask(slurm: Commands, form: Form, job: Job, site: Site, secrets: Sequence[str]) -> list[Route] | None:
-    """The routes that the site would give the form. None if it would take the job and never run it.
+def check_routes(routes: Sequence[Route]) -> None:
+    """Raises NeverRuns if the site has put the job only where it would wait for ever."""
+    if routes and not any(map(_would_run, routes)):
+        reasons = (f"partition {each.partition.name}, which {each.obstacle.reason}" for each in routes if each.obstacle)
+        raise NeverRuns("Slurm", f"it would wait for ever in {', or '.join(reasons)}")
+
+
+def _may_get_stricter_qos(route: Route, job: Job, site: Site) -> bool:
+    """Whether a submit filter could give the job one of the user's QOS, under which it would never run."""
+    association = site.association(job, route.partition)
+    names = (association.qos or ()) if association and site.config.enforces_limits else ()
+    others = (route_taken(route.partition.name, job._replace(qos=name), site) for name in names)
+    return not all(map(_would_run, filter(None, others)))
+
+
+def ask(slurm: Commands, form: Form, job: Job, site: Site, secrets: Sequence[str]) -> list[Route]:
+    """Returns the routes that the site would give the form. Raises Refused if it would not run it.
 
     --test-only says yes to a job that would wait for ever, and does not show an account or QOS that a submit filter has
     put in. So where that decides it, a held job that does nothing is submitted, looked at and cancelled.
@@ -63,10 +84,11 @@ def ask(slurm: Commands, form: Form, job: Job, site: Site, secrets: Sequence[str
     job = job._replace(qos=form.qos or job.qos)
     names = [name] if (name := _test(slurm, form, secrets)) else form.queues
     routes = list(filter(None, (route_taken(each, job, site) for each in names)))
-    if not form.doubt or not routes or any(map(_would_run, routes)):
-        return routes
-    if not site.config.has_submit_filter:
-        return None
-    held = ["sbatch", "--parsable", *_options(form), "--hold", f"--output={os.devnull}", "--wrap=true"]
-    _check(reply := slurm.submit(held, secrets, looks=True, cancels=True))
-    return list(filter(_would_run, routes_given(reply, job, site))) or None
+    is_open = any(not _would_run(each) or _may_get_stricter_qos(each, job, site) for each in routes)
+    if site.config.has_submit_filter and is_open:
+        held = ["sbatch", "--parsable", *_options(form), "--hold", f"--output={os.devnull}", "--wrap=true"]
+        _check(reply := slurm.submit(held, secrets, looks=True, cancels=True))
+        routes = routes_given(reply, job, site) or routes
+    if form.doubt or site.config.has_submit_filter:
+        check_routes(routes)
+    return list(filter(_would_run, routes))

@@ -15,7 +15,7 @@ from accelctl.backends.slurm import arrays, sightings, submission, variables
 from accelctl.backends.slurm.commands import Cluster, Commands, was_refused
 from accelctl.backends.slurm.native import barred_nodes, read_native
 from accelctl.hardware import catalogue
-from accelctl.model.errors import BadInput, Unsatisfiable
+from accelctl.model.errors import BadInput, NeverRuns, UnknownName, Unsatisfiable
 from accelctl.model.gpu import MOST_GPUS, Card, Offer
 from accelctl.model.job import Job
 from accelctl.model.plan import Form, Handle, Inspection, Parent, Plan
@@ -140,10 +140,13 @@ class SlurmBackend:
         return variables.with_defaults(job, self.host.facts["variables"], self.target)
 
     def plan(self, job: Job, parents: Sequence[Parent], token: str) -> Plan:
-        plans, errors = [], []
+        plans, errors = [], list[Exception]()
         for cluster in self._clusters(job):
             try:
                 plans.append(self._plan_in(cluster, job, parents, token))
+            except UnknownName as error:
+                is_inherited = job.queue == self.host.facts["variables"].get("SBATCH_PARTITION")
+                errors.append(BadInput(f"SBATCH_PARTITION: {error}") if is_inherited else error)
             except (Unsatisfiable, BadInput) as error:
                 errors.append(error)
         if not plans:
@@ -189,7 +192,7 @@ class SlurmBackend:
         assert plan.job, "a plan for Slurm keeps its job"
         return plan.job, self._site_for(plan.job, _cluster_of(plan.handle))
 
-    def _ask(self, plan: Plan, form: Form) -> list[Route] | None:
+    def _ask(self, plan: Plan, form: Form) -> list[Route]:
         from accelctl.backends.slurm import asking
 
         return asking.ask(self._commands(plan.handle), form, *self._read_for(plan), plan.spec["secret_names"])
@@ -209,10 +212,11 @@ class SlurmBackend:
         slurm = self._commands(plan.handle)
         looks = bool(plan.job and not plan.job.verbatim and self._read_for(plan)[1].config.has_submit_filter)
 
-        def attempt(form: Form) -> tuple[str, Reply] | None:
-            if form.doubt and self._ask(plan, form) is None:
-                return None
-            return self._submit(slurm, form.commands[0], plan, 0, looks)
+        def attempt(form: Form) -> tuple[str, list[Route]]:
+            if form.doubt:
+                self._ask(plan, form)
+            job_id, reply = self._submit(slurm, form.commands[0], plan, 0, looks)
+            return job_id, self._routes_kept(plan, job_id, reply) if looks else []
 
         taken = forms.first_taken("Slurm", plan, attempt)
         ids = [taken.result[0]]
@@ -228,21 +232,22 @@ class SlurmBackend:
             else:
                 slurm.ask(call)
         self._remember(plan, taken)
-        for warning in dict.fromkeys((*forms.news("Slurm", plan, taken), *self._moves(plan, taken.result[1]))):
-            warn(warning)
+        for warning in dict.fromkeys((*forms.news("Slurm", plan, taken), *route_warnings(taken.result[1]))):
+            if warning not in plan.warnings:
+                warn(warning)
         return tuple(ids)
 
-    def _moves(self, plan: Plan, reply: Reply) -> list[str]:
-        """Warns of the partition that a submit filter has sent the job to, if it is a last resort."""
-        if not reply.get("given"):
-            return []
+    def _routes_kept(self, plan: Plan, job_id: str, reply: Reply) -> list[Route]:
+        """Returns where a submit filter has put a job. Withdraws the job, and raises, if it would never run there."""
         from accelctl.backends.slurm import asking
 
-        return [
-            each
-            for each in route_warnings(asking.routes_given(reply, *self._read_for(plan)))
-            if each not in plan.warnings
-        ]
+        routes = asking.routes_given(reply, *self._read_for(plan))
+        try:
+            asking.check_routes(routes)
+        except NeverRuns:
+            if self._commands(plan.handle).withdraw(job_id):
+                raise
+        return routes
 
     def _remember(self, plan: Plan, taken: forms.Taken[Any]) -> None:
         forms.remember(plan, taken, self._memory)

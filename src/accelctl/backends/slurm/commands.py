@@ -74,6 +74,10 @@ class Commands:
             return self._host.call(slurm_site.submit, list(call), PATIENCE, changes, self.changes, cancels)
         return self._host.call(commands.run_all, [list(call)], PATIENCE, changes)[0]
 
+    def withdraw(self, job_id: str) -> bool:
+        """Cancels a waiting job. Returns whether it is sure never to have run."""
+        return self._host.call(slurm_site.withdraw, job_id, PATIENCE, self.changes)
+
     def ask(self, *calls: list[str]) -> list[str]:
         """The output of queries that run side by side."""
         # Without this, squeue cuts a long list of array indexes short.

@@ -14,11 +14,11 @@ from accelctl.slurm_syntax.options import Option
 _OURS = {
     **dict.fromkeys(("--gres", "--gpus", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket"), "--gpu"),
     **dict.fromkeys(("--cpus-per-task", "--ntasks", "--ntasks-per-node"), "--cpus"),
-    **dict.fromkeys(("--job-name", "--comment"), "--name"),
     **dict.fromkeys(("--output", "--error"), "`accelctl logs`"),
     **dict.fromkeys(("--wrap", "--input"), "a command after --"),
     **dict.fromkeys(("--test-only", "--help", "--usage", "--version"), "--dry-run"),
     **{name: name for name in ("--time", "--array", "--account", "--qos", "--mem", "--nodes")},
+    "--job-name": "--name",
     "--tres-per-task": "--gpu",
     "--partition": "--queue",
     "--dependency": "--after",

@@ -196,4 +196,5 @@ def build(
     for form in map(form_of, placed.ways):
         forms.setdefault(form.commands, form)
     spec = {**_timed_spec(job, parents, config), **gpu_checks, "slurm_writes_errors": bool(_error_pattern(job))}
-    return Plan(handle, "", False, spec, placed.rejected, scripts=scripts, advice=placed.advice), list(forms.values())
+    plan = Plan(handle, "", False, spec, placed.rejected, scripts=scripts)
+    return plan._replace(advice=placed.advice, if_refused=placed.if_refused), list(forms.values())
