@@ -154,7 +154,7 @@ def test_a_cluster_job_needs_no_home(fsl, on_slurm, tmp_path):
 @pytest.mark.slow
 def test_errors_name_fsl_subs_own_flags(fsl, on_slurm):
     said = fsl.refused("--extra=--constraint=nowhere", "prog") + fsl.refused("--extra=--gres=gpu:1", "prog")
-    assert "-v --nosubmit shows" in said and "Use -c instead" in said
+    assert "Invalid feature specification" in said and "Use -c instead" in said
     assert not [flag for flag in ("--dry-run", "--native", "--gpu ") if flag in said]
 
 

@@ -95,7 +95,7 @@ def test_a_refusal_names_the_limit_and_what_there_is(user, campus, options, word
     assert user.json("jobs") == []
 
 
-@pytest.mark.parametrize("option", ["--arr=1-3", "--gpus-per-n=1", "--tres-per-task=gres/gpu:1", "--comment=mine"])
+@pytest.mark.parametrize("option", ["--arr=1-3", "--gpus-per-n=1", "--tres-per-task=gres/gpu:1", "--outp=mine.log"])
 def test_a_native_option_is_refused_if_it_would_undo_the_plan_or_be_dropped(user, option):
     assert f"--native={option}" in refusal(user, "--dry-run", f"--native={option}")
 
