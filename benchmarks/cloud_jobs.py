@@ -5,7 +5,7 @@ import statistics
 import sys
 import time
 
-from accelctl.runner import processes
+from accelctl.runner.system import processes
 from benchmarks.measure import report, report_ratio
 from benchmarks.someone import new_user
 from tests.beds.base import isolate_network, until

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 
-from accelctl.runner.stack import store
+from accelctl.runner.environments import store
 from accelctl.settings import config
 from benchmarks.measure import medians, report_ratio
 from tests.stand_ins.nvml import A100, StandInGpus

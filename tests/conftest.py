@@ -1,14 +1,19 @@
+import itertools
 import os
 import signal
-from contextlib import suppress
+import subprocess
+from contextlib import ExitStack, suppress
 
 import hypothesis
 import pytest
 
-from tests.beds.base import REPOSITORY, MissingBed, isolate_network
+from tests.beds.base import REPOSITORY, MissingBed, isolate_network, require_root
+from tests.beds.google_jobs import GoogleJobsBed
 from tests.beds.slurm import SlurmBed
 from tests.beds.ssh import SshBed
 from tests.gridengine.fixtures import _cell, gridengine  # noqa: F401
+from tests.jobs.probes import Gate
+from tests.targets import TARGETS
 from tests.user import User
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
@@ -87,3 +92,55 @@ def reference():
     if not (folder / "hardware").is_dir():
         pytest.skip("the reference folder is absent")
     return folder
+
+
+@pytest.fixture
+def bare(user):
+    """A Google Cloud project in which nothing has been set up."""
+    with GoogleJobsBed() as bed:
+        bed.admit(user)
+        yield bed
+        # The emulator ends whatever still runs, so there is nothing to cancel.
+        for marker in (user.state / "live").glob("*"):
+            marker.unlink()
+
+
+@pytest.fixture(params=TARGETS)
+def target(request, user):
+    return request.param(request, user)
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """Makes gates, and opens them all afterwards."""
+    made, numbers = [], itertools.count()
+
+    def make(folder=tmp_path):
+        made.append(Gate(folder / f"gate{next(numbers)}"))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.open()
+
+
+@pytest.fixture
+def cluster(user):
+    """Starts a bed of the test's own, with `user` on its login node."""
+    with ExitStack() as stack:
+
+        def start(bed):
+            user.env.update(stack.enter_context(bed).env)
+            stack.callback(user.end_jobs)
+            return bed
+
+        yield start
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    require_root()
+    (tmp_path / "disk").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "small", tmp_path / "disk"], check=True)
+    yield tmp_path / "disk"
+    subprocess.run(["umount", "-l", tmp_path / "disk"], check=True)

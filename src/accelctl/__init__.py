@@ -6,8 +6,7 @@ The names in `__all__` are the public API, which docs/python.md describes. Submo
 # `typing` is not imported here, since each command would pay for it before it could print its help.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from accelctl.api.cloud import firewall, queued, tpu, vm
-    from accelctl.api.cloud_jobs import list_cloud, sweep_cloud
+    from accelctl.api.cloud import firewall, list_cloud, queued, sweep_cloud, tpu, vm
     from accelctl.api.gres import check_gres
     from accelctl.api.jobs import SubmittedJob, get_job, list_gpus, list_jobs, submit
     from accelctl.api.stack import diagnose, plan_stack
@@ -37,7 +36,7 @@ __all__ = [
     "vm",
 ]
 
-_HOMES = ("model.errors", "model.status", "api.jobs", "api.stack", "api.cloud", "api.cloud_jobs", "api.gres")
+_HOMES = ("model.errors", "model.status", "api.jobs", "api.stack", "api.cloud", "api.gres")
 
 
 def __getattr__(name: str) -> object:

@@ -82,3 +82,9 @@ def google_jobs(stack, user):
     bed.tpu.add("pod", accelerator_type="v4-32")
     stack.callback(user.end_jobs)
     return "gcp: an emulator that really runs jobs, with a TPU named pod; us-central1 and us-east1-d are out of stock"
+
+
+def settle(user, more="", **settings):
+    """Makes gcp the default target, with these settings."""
+    lines = [f'{key} = "{value}"' for key, value in {"time": "10m", **settings}.items()]
+    user.configure("\n".join(['default_target = "gcp"', "[targets.gcp]", *lines, more]))

@@ -12,7 +12,7 @@ from pathlib import Path
 from shutil import copytree
 from typing import NamedTuple
 
-from accelctl.slurm_syntax.node_states import parse_node_states
+from accelctl.backends.slurm.syntax.node_states import parse_node_states
 from tests.beds.base import TOOLS, is_listening, require, require_root, until
 from tests.beds.slurm import Node, SlurmBed
 from tests.beds.ssh import SshBed

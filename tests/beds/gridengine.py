@@ -92,14 +92,14 @@ class GridEngineBed:
         self._holders = {}
 
     def admit(self, user):
-        """Puts `user` on the login node."""
-        user.env.update(self.env, PATH=f"{user.env['PATH']}:{self.bin}")
+        """Puts `user` on the login node. The cell's commands come after the user's own, and before the system's."""
+        user.env.update(self.env, PATH=user.env["PATH"].replace(SYSTEM_PATH, f"{self.bin}:{SYSTEM_PATH}"))
 
     def admit_host(self, sshd, number):
         """Makes an SSH host a login node. Its login shell sets PATH anew, so that goes in its profile."""
         sshd.set_environment(number, **self.env)
         with open(sshd.home(number) / ".profile", "a") as profile:
-            profile.write(f"PATH=$PATH:{self.bin}\n")
+            profile.write(f"PATH={self.bin}:$PATH\n")
 
     def on(self, host):
         """The words that run a command on one of the hosts."""

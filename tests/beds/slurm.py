@@ -4,9 +4,11 @@ import getpass
 import itertools
 import os
 import re
+import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from shutil import rmtree
 from typing import NamedTuple
@@ -173,6 +175,15 @@ class SlurmBed:
 
         until(is_empty, "an empty queue")
 
+    def _end_steps(self):
+        """A slurmstepd whose controller has gone goes on trying to report to it. Ours have our SLURM_CONF."""
+        mark = f"SLURM_CONF={self.env['SLURM_CONF']}".encode()
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                is_step = (process / "comm").read_text() == "slurmstepd\n"
+                if is_step and mark in (process / "environ").read_bytes().split(b"\0"):
+                    os.kill(int(process.name), signal.SIGKILL)
+
     def __enter__(self):
         try:
             if not (self.folder / "munge" / "socket").exists():
@@ -192,4 +203,5 @@ class SlurmBed:
                 self.cancel_all()
         finally:
             self.daemons.stop()
+            self._end_steps()
             rmtree(self.folder, ignore_errors=True)

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from shutil import rmtree
 
-from accelctl.runner import processes, system
+from accelctl.runner.system import linux, processes
 from tests.beds.base import SYSTEM_PATH, Daemons, is_listening, require, require_isolation, until
 
 HOSTS = 64
@@ -107,7 +107,7 @@ class SshBed:
     def drop_links(self):
         """Kills our sshd's own processes, of which a connection has one for root and two for anyone else."""
         below = processes.tree(lambda each: each.parent == self._listener.pid)
-        processes.send([pid for pid in below if system.read_proc(f"{pid}/comm").startswith(b"sshd")], signal.SIGKILL)
+        processes.send([pid for pid in below if linux.read_proc(f"{pid}/comm").startswith(b"sshd")], signal.SIGKILL)
 
     def stop(self):
         if self._listener.poll() is None:

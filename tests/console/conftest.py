@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.beds.browser import Console, chromium
-from tests.cloud.conftest import cloud  # noqa: F401
+from tests.machines.conftest import cloud  # noqa: F401
 
 PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)

@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from accelctl.runner import processes
+from accelctl.runner.system import processes
 from tests.beds.base import until
 from tests.console.conftest import go, press
 

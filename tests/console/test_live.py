@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelctl.api.live import answers, log_ranges
-from accelctl.api.live.board import Board, Filter
-from accelctl.api.live.job_view import stretches
-from accelctl.api.live.log_ranges import TAIL_BYTES, Log, Span
-from accelctl.jobs.store import Store
-from accelctl.runner.logs import CHUNK
+from accelctl.console.live import answers, job_view
+from accelctl.console.live.board import Board, Filter
+from accelctl.console.live.job_view import TAIL_BYTES, Log, Span, stretches
+from accelctl.jobs.records import Records
+from accelctl.runner.store.logs import CHUNK
+from accelctl.runs.host_store import HostStore
 from accelctl.transport.host import LocalHost
 from accelctl.transport.ssh import NeedsLogin
 from tests.beds.browser import add_history
@@ -65,7 +65,7 @@ def test_a_refused_login_is_repeated_only_on_request(clock):
 @pytest.mark.parametrize("size", [0, 5, CHUNK - 1, CHUNK, CHUNK + 5, 32 * CHUNK, 33 * CHUNK + 1, 2**30, 2**36 + 7])
 def test_the_tail_is_found_at_any_size(tmp_path, size):
     (tmp_path / "tasks").mkdir()
-    log, path = Log(LocalHost(str(tmp_path)), str(tmp_path), 1, "out"), tmp_path / "tasks/1.out"
+    log, path = Log(HostStore(LocalHost(str(tmp_path))), str(tmp_path), 1, "out"), tmp_path / "tasks/1.out"
     with path.open("wb") as sparse:
         sparse.truncate(size)
     tail = log.tail()
@@ -79,10 +79,10 @@ def test_the_tail_is_found_at_any_size(tmp_path, size):
 def test_ranges_of_a_log_join_up_wherever_they_are_cut(text, draws):
     data = text.encode()
     cut = draws.draw(st.integers(0, len(data)))
-    first = log_ranges.as_text(Span(0, data[:cut]), may_grow=True)
-    assert first.text + log_ranges.as_text(Span(first.end, data[first.end :]), may_grow=True).text == text
-    last = log_ranges.as_text(Span(cut, data[cut:]), may_grow=False)
-    assert log_ranges.as_text(Span(0, data[: last.start]), may_grow=True).text + last.text == text
+    first = job_view.as_text(Span(0, data[:cut]), may_grow=True)
+    assert first.text + job_view.as_text(Span(first.end, data[first.end :]), may_grow=True).text == text
+    last = job_view.as_text(Span(cut, data[cut:]), may_grow=False)
+    assert job_view.as_text(Span(0, data[: last.start]), may_grow=True).text + last.text == text
 
 
 @given(st.dictionaries(st.integers(0, 30), st.sampled_from(["running", "failed"])))
@@ -94,8 +94,8 @@ def test_stretches_hold_each_tasks_state(states):
 def test_a_page_reads_only_its_own_records_and_each_once(user, monkeypatch):
     add_history(user, 300)
     monkeypatch.setenv("XDG_STATE_HOME", str(user.state.parent))
-    read, find = [], Store.find
-    monkeypatch.setattr(Store, "find", lambda store, job_id: read.append(job_id) or find(store, job_id))
+    read, find = [], Records.find
+    monkeypatch.setattr(Records, "find", lambda store, job_id: read.append(job_id) or find(store, job_id))
     board = Board(answers.Answers())
     assert board.page(Filter(), None, 50).next == "j251" and len(read) == 51
     for _ in range(2):

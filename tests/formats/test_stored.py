@@ -34,3 +34,14 @@ def test_a_state_directory_that_was_cut_off_in_use_carries_on(user, version):
     logs = [user.run("logs", job).stdout for job in ("j1.3", "j2", "j4")]
     assert logs == ["task 3\n", "attempt 1\nattempt 2\n", "waited\n"]
     assert user.submit("--", "true") == "j5"
+
+
+def test_a_record_of_the_first_release_gives_its_request_and_its_cause(user):
+    restore(VERSIONS[0] / "state", user.state, user)
+    array = user.show("j1")
+    assert (array["cause"], array["request"]["array"], array["request"]["command"]) == (
+        "exit-code",
+        "1-3",
+        array["command"],
+    )
+    assert user.show("j2")["request"]["name"] == user.show("j2")["name"]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from accelctl.runner import shell_lines
+from accelctl.runner.task import launch
 from tests.beds.base import until
 from tests.user import BIN
 
@@ -60,7 +60,7 @@ def test_a_line_of_plain_words_means_what_it_would_to_a_shell(fsl, user):
 
 def test_the_shells_own_words_come_before_programs_of_their_names(fsl, user):
     words = subprocess.check_output(["bash", "-c", "compgen -b -k"], text=True).split()
-    assert [word for word in words if word.isalpha() and not shell_lines._SHELL_WORDS.fullmatch(word)] == []
+    assert [word for word in words if word.isalpha() and not launch._SHELL_WORDS.fullmatch(word)] == []
     for name in ("echo", "umask", "wait"):
         user.put_on_path(name, "exit 9")
     user.write("bare", "#!\nprintf bare", executable=True)

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import pytest
 
-from accelctl.runner import ranges
-from accelctl.slurm_syntax.site import parse_time
+from accelctl.backends.slurm.syntax.site import parse_time
+from accelctl.runner.store import ranges
 from tests.fsl.conftest import NODES, RECORDED
 
 pytestmark = pytest.mark.slow

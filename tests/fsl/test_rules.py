@@ -8,26 +8,24 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accelctl.backends.slurm.syntax import options as sbatch
 from accelctl.fsl import (
     classes,
     cluster,
     config,
+    config_file,
+    environment,
     flags,
     gridengine,
-    gridengine_options,
     queues,
     reporting,
-    schema,
     slurm,
-    slurm_options,
-    variables,
     work,
 )
 from accelctl.fsl.config_file import BadConfig
 from accelctl.fsl.options import Options, with_environment
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.job import Job
-from accelctl.slurm_syntax import options as sbatch
 from tests.beds.base import REPOSITORY
 from tests.fsl.conftest import RECORDED
 
@@ -158,10 +156,10 @@ def test_each_key_has_an_effect_or_the_manual_says_that_it_has_none():
     def keys(table):
         return {key for name, kind in table.items() for key in (name, *(keys(kind) if isinstance(kind, dict) else ()))}
 
-    source = "".join(
-        each.read_text() for each in (REPOSITORY / "src/accelctl/fsl").glob("*.py") if each.stem != "schema"
-    )
-    unread = {key for key in keys(schema.KINDS) | keys(schema.DEFAULTS) if f'"{key}"' not in source}
+    sources = {each.stem: each.read_text() for each in (REPOSITORY / "src/accelctl/fsl").glob("*.py")}
+    sources["config_file"] = sources["config_file"].partition("class BadConfig")[2]  # what follows the tables of keys
+    source = "".join(sources.values())
+    unread = {key for key in keys(config_file.KINDS) | keys(config_file.DEFAULTS) if f'"{key}"' not in source}
     section = (REPOSITORY / "docs/fsl_sub.md").read_text().partition("### Keys with no effect")[2].partition("\n#")[0]
     listed = {key for cell in re.findall(r"(?m)^\|([^|]*)", section) for key in re.findall(r"`(\w+)`", cell)}
     # The others are mail modes, and a queue's `map_ram`, whose name a method also uses.
@@ -175,8 +173,10 @@ def test_what_show_config_prints_is_the_same_configuration(load):
 def completed(site, line):
     options = flags.parse(line.split()).options
     gpus = classes.wanted(site, options)
-    order = cluster.Order(site, options, gpus, queues.choose(site, options, gpus, (), True), {})
-    job = Job("x", "/", verbatim=True, env=tuple(variables.for_job(site, options, order.choice.slots, {}).items()))
+    order = cluster.Submission(site, options, gpus, queues.choose(site, options, gpus, (), True), {})
+    job = Job(
+        "x", "/", verbatim=True, env=tuple(environment.variables_for_job(site, options, order.choice.slots, {}).items())
+    )
     return (slurm if site.method == "slurm" else gridengine).complete(job, order, lambda _: None)
 
 
@@ -206,26 +206,26 @@ NAMES = st.sampled_from(["-o", "-e", "-J", "-N", "-a", "-t", "-v", "--export", "
 
 @given(st.lists(st.text("%jax3{}$/-,=", max_size=5) | NAMES))
 def test_a_schedulers_own_options_give_log_paths_that_can_be_filled_in(words):
-    for absorb, parse in ((slurm_options.absorb, sbatch.parse), (gridengine_options.absorb, gridengine_options.parse)):
+    for absorb, parse in ((slurm.absorb, sbatch.parse), (gridengine.absorb, gridengine.parse)):
         with suppress(BadInput):
             paths = absorb(Job("{x}", "/{w}"), parse(words), {}).log_paths
             assert all(path.format(id=7, task=1).startswith("/") for path in paths)
 
 
 def test_a_scripts_options_may_be_shortened_and_those_that_would_be_dropped_are_refused():
-    job = slurm_options.absorb(Job("{x}", "/w"), sbatch.parse(["--out=%3x-%4j", "--part", "long", "-i/dev/null"]), {})
+    job = slurm.absorb(Job("{x}", "/w"), sbatch.parse(["--out=%3x-%4j", "--part", "long", "-i/dev/null"]), {})
     assert (job.log_paths[0].format(id=7), job.queue) == ("/w/{x}-0007", "long")
     for words in (["-W"], ["--input=data"]):
         with pytest.raises(BadInput, match="cannot be used through fsl_sub"):
-            slurm_options.absorb(job, sbatch.parse(words), {})
+            slurm.absorb(job, sbatch.parse(words), {})
     with pytest.raises(BadInput, match="-sync cannot be used"):
-        gridengine_options.absorb(job, [("-sync", "y")], {})
+        gridengine.absorb(job, [("-sync", "y")], {})
 
 
 def test_on_grid_engine_a_hold_is_strict_only_where_accelctl_places_the_job(load):
     def holds(ids, verbatim):
         site, options = load("method: sge"), Options(jobhold=ids)
-        order = cluster.Order(site, options, None, queues.Choice((), 1, ()), {"FSLSUB_STRICTDEPS": "1"})
+        order = cluster.Submission(site, options, None, queues.Choice((), 1, ()), {"FSLSUB_STRICTDEPS": "1"})
         return gridengine.complete(Job("x", "/", verbatim=verbatim), order, pytest.fail).after_native
 
     assert (holds("7", False), holds("7,name", True)) == ((("7", "ok"),), (("7", "any"), ("name", "any")))

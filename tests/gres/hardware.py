@@ -72,3 +72,18 @@ def nodes(draw):
 inventories = st.dictionaries(st.sampled_from(["n1", "n2", "n3", "n04", "big"]), nodes(), max_size=4).map(
     lambda found: Inventory({"anchor": node(T4), **found})
 )
+
+
+REPORT = """<?xml version="1.0" ?>
+<!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v12.dtd">
+<nvidia_smi_log>
+<gpu id="00000000:3B:00.0"><product_name>Tesla T4</product_name><uuid>GPU-a</uuid><minor_number>1</minor_number></gpu>
+<gpu id="00000000:AF:00.0"><product_name>Tesla T4</product_name><uuid>GPU-b</uuid><minor_number>0</minor_number></gpu>
+</nvidia_smi_log>
+"""
+
+
+LISTING = "GPU 0: Tesla T4 (UUID: GPU-a)\nGPU 1: Tesla T4 (UUID: GPU-b)\n"
+
+
+MATRIX = "\tGPU0\tGPU1\tNIC0\tCPU Affinity\nGPU0\t X \tNV2\tPIX\t0-15,32-47\t0\nGPU1\tNV2\t X \tSYS\t16-31,48-63\t1\n"

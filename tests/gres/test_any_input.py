@@ -10,15 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelctl import BadInput
+from accelctl.gres.admin.sites import load_site
 from accelctl.gres.captures import parse_capture
 from accelctl.gres.check import check
 from accelctl.gres.inventory import Inventory, parse_inventory, to_json
+from accelctl.gres.keys import Version
 from accelctl.gres.site import read_cluster
-from accelctl.gres.versions import Version
-from accelctl.ops.gres.sites import load_site
-from tests.gres.hardware import nodes
+from tests.gres.hardware import LISTING, MATRIX, REPORT, nodes
 from tests.gres.mistakes import OTHERS, TRIED
-from tests.gres.test_discover import LISTING, MATRIX, REPORT
 
 ODD = [
     "",

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from accelctl import BadInput
-from accelctl.ops.gres import backups
+from accelctl.gres.admin import backups
 from tests.beds.base import until
 from tests.beds.gres import BIG0, PLAIN, GresBed, Machine, near, nvml_plugin_folder
 from tests.stand_ins.nvml import A100, T4, Gpu

@@ -7,12 +7,12 @@ import re
 import pytest
 
 from accelctl import BadInput, check_gres
+from accelctl.backends.slurm.syntax.node_states import NodeState
+from accelctl.gres.admin.sites import load_folder
 from accelctl.gres.check import check
+from accelctl.gres.keys import parse_version
 from accelctl.gres.rules.live import Observed
 from accelctl.gres.site import read_cluster
-from accelctl.gres.versions import parse_version
-from accelctl.ops.gres.sites import load_folder
-from accelctl.slurm_syntax.node_states import NodeState
 from tests.gres.conftest import assert_verdict, verdicts
 from tests.gres.mistakes import BASE, BOTH, OTHERS, T4, TRIED, Case, shards
 

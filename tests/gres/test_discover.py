@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelctl import BadInput
+from accelctl.gres.admin.discovery import read_files
 from accelctl.gres.captures import parse_capture
 from accelctl.gres.inventory import Inventory, parse_inventory, to_json
-from accelctl.ops.gres.discovery import read_files
 from tests.beds.base import REPOSITORY, TOOLS, require
 from tests.beds.gres import BIG0, BIG1, LOGIN, PLAIN, GresBed, Machine, near
-from tests.gres.hardware import T4, inventories, node
+from tests.gres.hardware import LISTING, MATRIX, REPORT, T4, inventories, node
 from tests.stand_ins.nvml import A100, Gpu
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -23,15 +23,6 @@ SLICE = Gpu(f"{A100.name} MIG 3g.20gb", 19968, parent=1)
 LINKED = Machine("linked", (near(A100, 0)._replace(partner=1, minor=1), near(A100, 1)._replace(partner=0, minor=0)))
 SPLIT = Machine("split", (near(A100, 0), near(A100, 1), SLICE, SLICE))
 AMD = Machine("amd0", amd=("AMD Instinct MI210", ""))
-REPORT = """<?xml version="1.0" ?>
-<!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v12.dtd">
-<nvidia_smi_log>
-<gpu id="00000000:3B:00.0"><product_name>Tesla T4</product_name><uuid>GPU-a</uuid><minor_number>1</minor_number></gpu>
-<gpu id="00000000:AF:00.0"><product_name>Tesla T4</product_name><uuid>GPU-b</uuid><minor_number>0</minor_number></gpu>
-</nvidia_smi_log>
-"""
-LISTING = "GPU 0: Tesla T4 (UUID: GPU-a)\nGPU 1: Tesla T4 (UUID: GPU-b)\n"
-MATRIX = "\tGPU0\tGPU1\tNIC0\tCPU Affinity\nGPU0\t X \tNV2\tPIX\t0-15,32-47\t0\nGPU1\tNV2\t X \tSYS\t16-31,48-63\t1\n"
 
 
 @pytest.fixture
@@ -110,7 +101,8 @@ def test_the_host_side_runs_on_python_36(tmp_path):
     python = TOOLS / "python3.6/bin/python"
     require(python)
     program = (
-        "from runner import machine, slurm_admin as admin; import sys; path = sys.argv[1];"
+        "from runner.probe import machine; from runner.admin import slurm_admin as admin;"
+        "import sys; path = sys.argv[1];"
         "admin.replace(path, [None], 'caf\\udce9'); admin.restart('true', 5);"
         "print(len(machine.survey()['cpus']) > 0, admin.obstacles([path], ['true']), admin.bad_devices([path])[path])"
     )

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
+from accelctl.gres.admin.backups import Backup
 from accelctl.gres.inventory import Gpu, Hardware, Slice
-from accelctl.ops.gres.backups import Backup
 from tests.beds.base import REPOSITORY
 from tests.beds.gres import GresBed
 

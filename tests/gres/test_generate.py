@@ -6,29 +6,15 @@ from pathlib import Path
 
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 
 from accelctl import check_gres
+from accelctl.gres.admin.generating import features_by_node, save_generated
 from accelctl.gres.generate import Options, generate
 from accelctl.gres.inventory import Inventory
-from accelctl.gres.versions import Version
-from accelctl.ops.gres.features import features_by_node
-from accelctl.ops.gres.generating import save_generated
+from accelctl.gres.keys import Version
 from tests.gres.conftest import verdicts
 from tests.gres.hardware import A100, MI210, T4, inventories, node, save
-
-MODES = [None, "explicit", "autodetect", "both"]
-
-
-@st.composite
-def options_for(draw, version):
-    shares = [None, ("mps", 100), *[("shard", 3)] * (version >= (22, 5))]
-    detectors = ["nvml", *["nvidia"] * (version >= (24, 11))]
-    return Options(version, *(draw(st.sampled_from(each)) for each in (MODES, [False, True], detectors, shares)))
-
-
-releases = [Version(*each) for each in ((20, 11), (21, 8), (22, 5), (23, 11), (24, 11), (25, 11))]
-options = st.sampled_from(releases).flatmap(options_for)
+from tests.gres.strategies import options
 
 
 @given(inventories, options)

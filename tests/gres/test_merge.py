@@ -8,23 +8,22 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
+from accelctl.backends.slurm.syntax import conf
+from accelctl.backends.slurm.syntax.node_states import NodeState
 from accelctl.gres import impact, tree
+from accelctl.gres.admin import planning, sites
+from accelctl.gres.admin.generating import features_by_node, save_generated
 from accelctl.gres.generate import Options, generate
 from accelctl.gres.inventory import Inventory
+from accelctl.gres.keys import Version
 from accelctl.gres.rules.reload import Running, check_reload
 from accelctl.gres.site import read_cluster
-from accelctl.gres.versions import Version
-from accelctl.ops.gres import planning, sites
-from accelctl.ops.gres.features import features_by_node
-from accelctl.ops.gres.generating import save_generated
 from accelctl.settings.config import Settings
-from accelctl.slurm_syntax import conf
-from accelctl.slurm_syntax.node_states import NodeState
 from tests.beds.base import require
 from tests.gres.conftest import verdicts
 from tests.gres.hardware import A100, T4, inventories, node, save
 from tests.gres.mistakes import BASE, BOTH, PROCESSOR, Case, two
-from tests.gres.test_generate import options
+from tests.gres.strategies import options
 
 LINE = "Name=gpu Type=tesla_t4 File=/dev/nvidia0 Cores=0-3 Links=-1 Flags=nvidia_gpu_env"
 T4_FEATURES = "t4,sm_75,vram16gb,t4_or_better"

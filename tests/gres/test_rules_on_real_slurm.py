@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from accelctl import check_gres
-from accelctl.gres.versions import parse_version
+from accelctl.gres.keys import parse_version
 from tests.beds.base import is_listening, until
 from tests.beds.slurm import Node, SlurmBed
 from tests.gres.conftest import assert_verdict

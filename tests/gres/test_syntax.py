@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelctl import BadInput
-from accelctl.gres import keys, topology
-from accelctl.gres.versions import parse_version
-from accelctl.slurm_syntax import conf, hostlist
-from accelctl.slurm_syntax.gres import parse_count, parse_entries
-from accelctl.slurm_syntax.node_states import parse_node_states
+from accelctl.backends.slurm.syntax import conf
+from accelctl.backends.slurm.syntax.gres import parse_count, parse_entries
+from accelctl.backends.slurm.syntax.node_states import parse_node_states
+from accelctl.gres import inventory, keys
+from accelctl.gres.keys import parse_version
+from accelctl.model import hostlist
 from tests.beds.base import require
 
 PIECES = [
@@ -165,7 +166,7 @@ def test_counts_and_entries():
     ],
 )
 def test_affinity_becomes_slurms_core_numbers(cpus, affinity, cores):
-    assert topology.format_numbers(topology.abstract_cores(topology.parse_numbers(affinity), cpus)) == cores
+    assert inventory.format_numbers(inventory.abstract_cores(inventory.parse_numbers(affinity), cpus)) == cores
 
 
 def test_a_nodes_state():

@@ -3,7 +3,6 @@ from contextlib import ExitStack
 import pytest
 
 from tests.beds.gridengine import GridEngineBed
-from tests.jobs.conftest import gate  # noqa: F401
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ def gridengine(_cell, user):
 
 
 def on_gridengine(request, user):
-    from tests.jobs.conftest import Target
+    from tests.targets import Target
 
     request.getfixturevalue("gridengine")
     return Target(user, "gridengine", "t4", 4)

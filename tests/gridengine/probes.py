@@ -7,14 +7,11 @@ from itertools import pairwise
 from accelctl.backends.gridengine.syntax import parse_values
 
 _SUBMIT = """
-from accelctl.jobs import planning, submission
-from accelctl.jobs.client import Client
-from accelctl.jobs.request import Request
+from accelctl.jobs.session import Session
 from accelctl.model.job import *
 import os
-client = Client()
-request = Request(Job(name="direct", workdir=os.getcwd(), {fields}), "gridengine")
-print(submission.submit(client, planning.plan_request(client, request)).id)
+session = Session()
+print(session.submit(session.plan(Job(name="direct", workdir=os.getcwd(), {fields}), "gridengine")).id)
 """
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.beds.base import is_listening, until
 from tests.gridengine.probes import qsub
-from tests.remote.test_joining import free_port, get
+from tests.remote.ports import free_port, get
 
 pytestmark = pytest.mark.slow
 

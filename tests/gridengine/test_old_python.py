@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.jobs.test_old_python import PYTHON, _old_runner  # noqa: F401
+from tests.runner.old_python import PYTHON, _old_runner  # noqa: F401
 
 pytestmark = pytest.mark.slow
 

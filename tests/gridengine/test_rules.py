@@ -7,20 +7,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelctl.backends.gridengine import arrays, jobs, labels, reasons, site, syntax
+from accelctl.backends.gridengine import arrays, cell_files, inspection, jobs, syntax
 from accelctl.backends.gridengine.commands import had_no_reply
 from accelctl.backends.gridengine.inspection import asked_for, outcome
-from accelctl.hardware import catalogue
+from accelctl.backends.gridengine.placement.cell import Cell, Complex, whole
+from accelctl.backends.gridengine.placement.choice import gpu_share, memory_share, place
+from accelctl.backends.gridengine.placement.gpus import Gpus, find_gpus
+from accelctl.backends.gridengine.placement.instances import JobInCell
+from accelctl.hardware import catalogue, fit
 from accelctl.model.errors import Error
-from accelctl.model.gpu import Need
+from accelctl.model.gpu import GpuRequest
 from accelctl.model.job import Job
-from accelctl.placement import fit
-from accelctl.placement.gridengine import gpu_share, memory_share, place
-from accelctl.placement.gridengine_fit import Demand
-from accelctl.placement.gridengine_gpus import Gpus, find_gpus
-from accelctl.placement.gridengine_site import Complex, Site, whole
-from accelctl.runner import ranges
-from accelctl.runner.gridengine_parents import parse_accounts
+from accelctl.runner.schedulers.gridengine.holds import parse_accounts
+from accelctl.runner.store import ranges
 from accelctl.settings.config import Settings
 from accelctl.settings.targets import Target
 
@@ -70,20 +69,20 @@ def test_every_task_has_one_place_in_the_arrays(tasks, most):
 
 @given(st.text())
 def test_any_name_gives_a_label_that_grid_engine_takes(name):
-    label = labels.label(name, "ab12", 3)
+    label = jobs.label(name, "ab12", 3)
     assert label.isascii() and label[0].isalpha() and set(label).isdisjoint(" \n\t/:@\\*?,'\"|")
-    assert labels.read(label) == ("ab12", 3)
+    assert jobs.read_label(label) == ("ab12", 3)
 
 
 @given(st.lists(WORDS).map("".join))
 def test_parsers_take_any_text(text):
     assert all(isinstance(row.task_ids, list) for row in jobs.parse_rows(text))
     assert all(isinstance(jobs.error_cause(fields), str) for fields in jobs.parse_details(text))
-    assert all(outcome(each)[0] in ("succeeded", "failed", "timeout") for each in parse_accounts(text))
-    assert not {"-q", "-pe", "-t", "-V", "-b"}.intersection(site.read_defaults(text, {})[0])
-    assert all(each.name == name for name, each in site.parse_complexes(text).items())
+    assert all(outcome(each)["state"] in ("succeeded", "failed", "timeout") for each in parse_accounts(text))
+    assert not {"-q", "-pe", "-t", "-V", "-b"}.intersection(cell_files.read_defaults(text, {})[0])
+    assert all(each.name == name for name, each in cell_files.parse_complexes(text).items())
     assert (syntax.parse_time(text) or 0) >= 0
-    assert "Waiting" in reasons.explain(jobs.Row("7", "x", "qw"), {}, text, text, 0).message
+    assert "Waiting" in inspection.explain(jobs.Row("7", "x", "qw"), {}, text, text, 0).message
 
 
 QCONF = st.sampled_from(
@@ -111,11 +110,11 @@ def test_any_description_of_a_cell_gives_a_place_or_a_refusal(text):
     known = "gpu gpu INT <= YES YES 0 0\nqname a\nhostname h\nqtype BATCH\nslots 4\ncomplex_values gpu=2\na@h\n"
     replies = {subject: {"code": 0, "out": known + text} for subject in SUBJECTS}
     found = {"replies": replies, "sge_request": "", "cluster_name": "", "identity": {"user": "u", "groups": []}}
-    cell, target = site.parse_site(found, "x86_64"), Target("gridengine", "gridengine")
+    cell, target = cell_files.parse_site(found, "x86_64"), Target("gridengine", "gridengine")
     with suppress(Error):
-        job = Job("x", "/", gpu=Need(), memory_mb=100, time_limit=60)
+        job = Job("x", "/", gpu=GpuRequest(), memory_mb=100, time_limit=60)
         gpus = find_gpus(cell, target, CATALOGUE)
-        assert place(Demand(job, target, cell, gpus, fit.resolve(job.gpu, CATALOGUE, ()))).slots >= 1
+        assert place(JobInCell(job, target, cell, gpus, fit.resolve(job.gpu, CATALOGUE, ()))).slots >= 1
 
 
 @pytest.mark.parametrize(
@@ -139,7 +138,7 @@ def test_a_resource_map_is_one_value():
 def test_a_request_is_read_however_the_release_spells_it(key):
     (fields,) = jobs.parse_details(f"job_number: 7\n{key}:  gpu=0.5,h_rt=60\nparallel environment:  smp range: 4\n")
     counter = resource("INT", "YES")
-    job = asked_for(fields, Site({"gpu": counter}, ()), Gpus(counter))
+    job = asked_for(fields, Cell({"gpu": counter}, ()), Gpus(counter))
     assert (job.gpu.number, job.cpus, job.time_limit) == (2, 4, 60)
 
 
@@ -161,4 +160,5 @@ def test_a_refusal_is_not_taken_for_silence_whatever_it_quotes(said, is_silence)
 def test_only_a_tasks_last_run_counts():
     runs = [(1, "25  : rescheduling", 99), (2, "0", 3), (1, "0", 0)]
     text = "".join(f"{'=' * 62}\njobnumber 5\ntaskid {t}\nfailed {f}\nexit_status {code}  \n" for t, f, code in runs)
-    assert list(map(outcome, parse_accounts(text))) == [("succeeded", 0, None), ("failed", 3, "it exited with code 3")]
+    endings = [(each["state"], each["exit_code"], each.get("cause")) for each in map(outcome, parse_accounts(text))]
+    assert endings == [("succeeded", 0, None), ("failed", 3, "exit-code")]

@@ -119,3 +119,13 @@ def sbatch_options(user, *options, **settings):
 
 def refusal(user, *options, **settings):
     return user.run("submit", *options, "--", "true", code=2, **settings).stderr
+
+
+ODD_WORDS = [
+    *("", " ", "two words", "it's", '"quoted"', "$HOME", "$(echo no)", "`echo no`", "a\nb", "tab\t", "cr\r", "\\"),
+    *("*", "~", "!", "%j", "#SBATCH --time=1", "; exit 9", "--", "--json", "--debug", "-h", "naïve 模型 🙂"),
+    os.fsdecode(b"caf\xe9"),
+]
+
+
+REPORT = "import json, os, sys; print(json.dumps([sys.argv[1:], os.getcwd(), dict(os.environ), sys.stdin.read()]))"

@@ -8,10 +8,10 @@ import sys
 import pytest
 
 import accelctl
+from accelctl.backends.slurm.syntax import reasons
 from accelctl.cli import commands, parser
-from accelctl.jobs import endings
+from accelctl.jobs import why
 from accelctl.settings import targets
-from accelctl.slurm_syntax import reasons
 from tests.beds.base import REPOSITORY, require_isolation
 from tests.manual import reference
 
@@ -45,7 +45,10 @@ def test_the_reference_is_that_of_the_parsers():
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("why.md", [each.code for each in reasons._REASONS] + [code for _, code, _ in endings._CAUSES]),
+        (
+            "why.md",
+            [each.code for each in reasons._REASONS] + [*why._FIXES, "signal", "parent-failed", "root-unusable"],
+        ),
         ("python.md", accelctl.__all__),
         ("settings.md cloud-jobs.md", targets.KEYS),
     ],

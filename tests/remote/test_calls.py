@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelctl.model.errors import BadInput, Error, Unreachable
-from accelctl.runner import commands, files
+from accelctl.runner.system import commands, files
 from accelctl.transport.fanout import fan_out
 from accelctl.transport.remote import RemoteHost
 from accelctl.transport.ssh import Ssh, for_any_shell

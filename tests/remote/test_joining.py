@@ -2,37 +2,13 @@
 
 import os
 import re
-import socket
-import sys
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
 
 from tests.beds.base import is_listening, require_root, until
 from tests.jobs.probes import is_alive
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def server(port):
-    return ("--", sys.executable, "-m", "http.server", "--bind", "127.0.0.1", port)
-
-
-def get(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=60) as reply:
-        return reply.read()
-
-
-def answers(url):
-    """A node may have a network of its own, so its port can be seen only through the tunnel."""
-    with suppress(OSError):
-        return get(url)
-    return None
+from tests.remote.ports import answers, free_port, get, server
 
 
 def test_forward_carries_many_connections_whole(target):

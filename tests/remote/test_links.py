@@ -9,10 +9,7 @@ import pytest
 from accelctl.transport.ssh import NeedsLogin, Ssh
 from tests.beds.base import until
 from tests.beds.ssh import PASSPHRASE, SshBed
-
-
-def logins(sshd):
-    return (sshd.folder / "sshd.out").read_text().count("Accepted publickey")
+from tests.remote.helpers import logins
 
 
 def test_commands_share_one_connection(box, sshd):

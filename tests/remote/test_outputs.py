@@ -4,17 +4,10 @@ import os
 
 import pytest
 
-from accelctl.jobs.download import download
-from accelctl.jobs.store import Record
-from accelctl.model.progress import unreported
-
-
-def making(script):
-    return ("--output", "out", "--", "sh", "-c", f"mkdir -p out; cd out; {script}")
-
-
-def tree(folder):
-    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+from accelctl.model.progress import ignore
+from accelctl.runs.download import download
+from accelctl.runs.store import Outputs
+from tests.remote.helpers import making, tree
 
 
 def test_they_come_with_run_wait_or_fetch_also_from_a_failed_job(box, tmp_path):
@@ -88,8 +81,8 @@ def test_links_lead_nothing_out_of_the_destination(box, tmp_path):
 
 @pytest.mark.parametrize("path", ["../x", "out/../../x", "/x", "other/x", "outer"])
 def test_a_path_that_is_no_output_is_refused(tmp_path, path):
-    record = Record("j1", "", None, (), "", 0, None, outputs=("out",))
-    done = download(None, record, [{"path": path, "kind": "folder"}], str(tmp_path), {}, True, unreported)
+    found = Outputs([{"path": path, "kind": "folder"}], [], None)
+    done = download(found, "j1", ["out"], str(tmp_path), {}, True, ignore)
     assert list(done.refused) == [path] and os.listdir(tmp_path) == []
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelctl.jobs import toolkits
+from accelctl.environments import preparation as toolkits
 from tests.beds.base import until
 from tests.beds.modules import SYSTEMS, module_system
 from tests.jobs.probes import outcome, refusal
@@ -86,7 +86,7 @@ def test_toolkits_are_read_as_sites_name_them():
     listing = "/opt/cuda/1:\nCUDA/\nCUDA/12.4.0(default)\nCUDA/12.4.0-GCC-13\ncudnn/9.1\ncuda/9.0 <L>\ncuda/latest\n"
     found = toolkits.parse_available(listing, None)
     assert [each.module for each in found] == ["cuda/9.0", "CUDA/12.4.0-GCC-13", "CUDA/12.4.0"]
-    assert toolkits.matching("12.4", found)[0].module == "CUDA/12.4.0"
+    assert toolkits.matching_toolkits("12.4", found)[0].module == "CUDA/12.4.0"
 
 
 @given(st.lists(st.tuples(st.integers(1, 20), st.integers(0, 20)), unique=True), st.text())

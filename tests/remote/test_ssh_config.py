@@ -10,7 +10,7 @@ from accelctl.transport.ssh import NeedsLogin, Ssh
 from tests.beds.base import until
 from tests.beds.ssh import PASSPHRASE, SshBed
 from tests.jobs.probes import processes_of
-from tests.remote.test_links import logins
+from tests.remote.helpers import logins
 
 JUMP = "Host inner\n HostName 127.0.1.2\n ProxyJump host1"
 

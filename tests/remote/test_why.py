@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelctl.jobs import endings
+from accelctl.backends.slurm.syntax import jobs as queue
+from accelctl.backends.slurm.syntax import reasons
+from accelctl.backends.slurm.syntax.jobs import asked_for, parse_jobs
+from accelctl.jobs import why
 from accelctl.model.status import Status
-from accelctl.slurm_syntax import queue, reasons
-from accelctl.slurm_syntax.job import asked_for, parse_jobs
 from tests.beds.base import until
 from tests.stand_ins.nvml import T4
 
@@ -47,6 +48,15 @@ def test_a_waiting_job_gets_a_request_that_really_starts_now(target, gate):
 
 
 @pytest.mark.slow
+def test_the_suggested_request_keeps_the_other_options(user, slurm, gate):
+    held, kept = gate(), ["--account", "lab", "--qos", "normal", "--native=--nice=7"]
+    user.submit("--gpu", "t4:3", *held.command())
+    held.reached()
+    found = until_finding(user, user.submit("--gpu", "t4:4", "--env", "A=b c", *kept, "--", "true"), "could-start-now")
+    assert f"--env 'A=b c' {' '.join(kept)} -- CMD" in found["could-start-now"]["fix"]
+
+
+@pytest.mark.slow
 def test_a_job_sent_with_plain_sbatch(user, slurm, tmp_path):
     def sbatch(*options):
         return "slurm:" + slurm.ask("sbatch", "--parsable", "-D", tmp_path, *options).strip()
@@ -81,8 +91,8 @@ def test_our_job_answers_to_slurms_number_too(user, slurm):
     ],
 )
 def test_each_of_slurms_endings_has_its_code(state, code):
-    ours, reason = queue.meaning(state, "None")
-    assert endings.explain(Status("j1", "", "slurm", ours, reason=reason), []).code == code
+    meant = queue.meaning(state, "None")
+    assert why.explain_ending(Status("j1", "", "slurm", meant.state, cause=meant.cause), []).code == code
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from accelctl.jobs import worktree
 from accelctl.model.errors import BadInput
+from accelctl.runs import worktree
 
 LIST = ("--", "sh", "-c", "find . ! -type d | sort")
 

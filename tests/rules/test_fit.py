@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accelctl.hardware import fit
 from accelctl.hardware.names import identify
 from accelctl.model.errors import BadInput
-from accelctl.model.gpu import Card, parse_need
-from accelctl.placement import fit
+from accelctl.model.gpu import Card, parse_gpu_request
 
 
 def why_not(catalogue, card, request, **more):
     card = identify(card, catalogue) if isinstance(card, str) else card
-    return fit.why_unfit(card, fit.resolve(parse_need(request)._replace(**more), catalogue, [card]))
+    return fit.why_unfit(card, fit.resolve(parse_gpu_request(request)._replace(**more), catalogue, [card]))
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_or_better_follows_the_documented_rule_for_every_pair_of_models(catalogu
         return model.fp64_tflops >= model.fp32_tflops / 4
 
     for floor in catalogue.models:
-        wish = fit.resolve(parse_need(floor.smi_name + "+")._replace(workload=workload), catalogue, [])
+        wish = fit.resolve(parse_gpu_request(floor.smi_name + "+")._replace(workload=workload), catalogue, [])
         if wish.alternatives[0].card.models != (floor,):
             continue  # the name is also a family's
         for model in catalogue.models:

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelctl.hardware.evidence import device_card, node_card
-from accelctl.hardware.names import identify, known_names
+from accelctl.hardware.names import device_card, identify, known_names, node_card
 
 #: Spellings from sites' public documentation. What each could be is model-labelled. A slice's size is not
 #: taken to say anything of its card.

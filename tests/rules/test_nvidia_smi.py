@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from accelctl.runner import gpus, smi
+from accelctl.runner.probe import gpus, smi
 
 REPORTS = {
     "384_gt730": [("GeForce GT 730", None, False)],

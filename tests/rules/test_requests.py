@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelctl.model.errors import BadInput
-from accelctl.model.gpu import parse_need
+from accelctl.model.gpu import parse_gpu_request
 from accelctl.model.job import parse_array, parse_reference
-from accelctl.runner import ranges
+from accelctl.runner.store import ranges
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ from accelctl.runner import ranges
     ],
 )
 def test_gpu_requests(text, names, number):
-    need = parse_need(text)
+    need = parse_gpu_request(text)
     assert (need.names, need.number) == (names, number)
 
 
@@ -40,7 +40,7 @@ def test_gpu_requests(text, names, number):
 )
 def test_bad_gpu_requests(text, words):
     with pytest.raises(BadInput, match=words):
-        parse_need(text)
+        parse_gpu_request(text)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_ids_read_back(number, task):
 @given(st.text() | st.text("0123456789-,:%+. jt"))
 def test_any_text_gives_a_sound_value_or_a_refusal(text):
     with suppress(BadInput):
-        need = parse_need(text)
+        need = parse_gpu_request(text)
         assert need.number >= 1
         assert all(need.names)
     with suppress(BadInput):

@@ -8,7 +8,6 @@ import pytest
 
 from tests.beds.base import require_root
 from tests.gridengine.conftest import own_cell  # noqa: F401
-from tests.jobs.conftest import gate  # noqa: F401
 from tests.stand_ins.nvml import library_dir
 from tests.user import User
 
@@ -20,7 +19,7 @@ def _public_copy():
     """accelctl and the libraries that these tests reach, since root's may be out of others' reach."""
     require_root()
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        shutil.copytree(library_dir(), name, dirs_exist_ok=True)
+        shutil.copytree(library_dir(), name, dirs_exist_ok=True, ignore=shutil.ignore_patterns("draft-*"))
         Path(name).chmod(0o755)
         for package in ("accelctl", "tomlkit", "rich", "yaml"):
             shutil.copytree(Path(importlib.import_module(package).__file__).parent, Path(name, package))

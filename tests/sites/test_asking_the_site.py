@@ -2,7 +2,7 @@
 
 import pytest
 
-from accelctl.placement.drawbacks import other_purpose
+from accelctl.backends.drawbacks import other_purpose
 from tests.beds.base import until
 from tests.beds.slurm import Node, SlurmBed
 from tests.beds.slurm_accounting import AccountingBed

@@ -7,14 +7,14 @@ from fsl_sub._errors import translated
 from fsl_sub.exceptions import BadConfiguration, GridOutputError
 
 if TYPE_CHECKING:
-    from accelctl.fsl.site import Site
+    from accelctl.fsl.site import Installation
 
 
-def _site() -> "Site":
-    from accelctl.fsl.site import Site
+def _site() -> "Installation":
+    from accelctl.fsl.site import Installation
 
     with translated(BadConfiguration):
-        return Site()
+        return Installation()
 
 
 def read_config() -> dict[str, Any]:

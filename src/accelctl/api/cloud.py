@@ -6,27 +6,47 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from accelctl.backends.registry import open_cloud
 from accelctl.google import compute_requests, finding, operations, sessions
 from accelctl.google.access import Route
 from accelctl.google.client import Google, connect
 from accelctl.google.resources import Kind, Resource
+from accelctl.jobs.client import Client
+from accelctl.machines import changing, commands, firewalls, inventory, lifecycle, offers, reaching, sweep
+from accelctl.machines.commands import WorkerResult
+from accelctl.machines.inventory import CloudItem
+from accelctl.machines.options import Option, count, read_values, switch, text
+from accelctl.machines.sweep import Removal
 from accelctl.model.errors import BadInput, Error
-from accelctl.model.progress import Progress, unreported
-from accelctl.ops.cloud import changing, commands, copying, firewalls, lifecycle, offers, reaching, values
-from accelctl.ops.cloud.commands import WorkerResult
-from accelctl.ops.cloud.values import Option
+from accelctl.model.progress import Progress, ignore
+
+
+def list_cloud(on: str | None = None) -> list[CloudItem]:
+    """Your jobs and their machines, and the machines made with accelctl, in every zone. It warns of any not seen."""
+    client = Client()
+    found = inventory.take(client, open_cloud(on, client.settings))
+    for problem in found.problems:
+        warnings.warn(problem, stacklevel=2)
+    return found.items
+
+
+def sweep_cloud(on: str | None = None, *, dry_run: bool = False) -> list[Removal]:
+    """Removes your dead and overdue job resources. If any may be left, it raises once it has removed the rest."""
+    client = Client()
+    swept = sweep.sweep(client, open_cloud(on, client.settings), dry_run)
+    if swept.problems:
+        raise Error("\n".join(swept.problems))
+    return swept.removed
+
 
 _Path = str | os.PathLike[str]
 _REACH = (
-    Option("zone", values.text, "", ""),
-    Option("project", values.text, "", ""),
+    Option("zone", text, "", ""),
+    Option("project", text, "", ""),
     Option("worker", lambda value: value, "", ""),
     Option("node", lambda value: value, "", ""),
     Option("ssh_key_file", os.fspath, "", ""),
-    *(
-        Option(name, values.switch, None, "")
-        for name in ("internal_ip", "tunnel_through_iap", "strict_host_key_checking")
-    ),
+    *(Option(name, switch, None, "") for name in ("internal_ip", "tunnel_through_iap", "strict_host_key_checking")),
 )
 
 
@@ -34,12 +54,8 @@ def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=3)
 
 
-def _ignore(_note: str) -> None:
-    pass
-
-
 def _checked_batch_size(size: int | None) -> int | None:
-    if size is not None and values.count(size) == 0:
+    if size is not None and count(size) == 0:
         raise BadInput("batch_size must be above 0, or None for all workers at once.")
     return size
 
@@ -75,7 +91,7 @@ class _Machines:
         *,
         project: str | None = None,
         wait: bool = True,
-        progress: Progress = unreported,
+        progress: Progress = ignore,
         **options: Any,
     ) -> Resource:
         """`wait` does not cover a queued resource's time in the queue: the method `wait` does."""
@@ -83,13 +99,13 @@ class _Machines:
         order = lifecycle.order(google, self._kind, name, options)
         for warning in order.warnings:
             _warn(warning)
-        return lifecycle.create(google, order, progress, _warn, wait, False, _ignore)
+        return lifecycle.create(google, order, progress, _warn, wait, False, ignore)
 
     def wait(
-        self, name: str, *, zone: str | None = None, project: str | None = None, progress: Progress = unreported
+        self, name: str, *, zone: str | None = None, project: str | None = None, progress: Progress = ignore
     ) -> Resource | None:
         """Rejoins whatever is under way, and raises its error. None means that it has been deleted."""
-        return lifecycle.wait(connect(project), self._kind, name, zone, progress, _ignore)
+        return lifecycle.wait(connect(project), self._kind, name, zone, progress, ignore)
 
     def _change(
         self, verb: changing.Verb, name: str, zone: str | None, project: str | None, wait: bool, **more: Any
@@ -98,7 +114,7 @@ class _Machines:
         resource = finding.locate(google, self._kind, name, zone, to_change=True)
         for warning in changing.warnings_for(verb, resource):
             _warn(warning)
-        return changing.change(google, verb, resource, unreported, wait, **more)
+        return changing.change(google, verb, resource, ignore, wait, **more)
 
     def _changed(self, verb: changing.Verb, name: str, *place: Any, **more: Any) -> Resource:
         if resource := self._change(verb, name, *place, **more):
@@ -112,7 +128,7 @@ class _Machines:
         self._change("delete", name, zone, project, wait, force=force)
 
     def _choose(self, name: str, options: dict[str, Any]) -> tuple[Google, reaching.Chosen]:
-        given = values.read(_REACH, options)
+        given = read_values(_REACH, options)
         ways = ("internal_ip", "tunnel_through_iap", "strict_host_key_checking")
         route = Route(None, given.get("ssh_key_file"), *(way in given for way in ways))
         reach = reaching.Reach(self._kind, name, given.get("zone"), given.get("worker", 0), given.get("node", 0), route)
@@ -123,8 +139,8 @@ class _Machines:
         self, name: str, command: str, *, batch_size: int | None = None, **options: Any
     ) -> builtins.list[WorkerResult]:
         """Runs a shell line once on each chosen worker. A failure there is in its result, and is not raised."""
-        command, size = values.text(command), _checked_batch_size(batch_size)
-        everyone = reaching.prepare(*self._choose(name, options), unreported, _warn)
+        command, size = text(command), _checked_batch_size(batch_size)
+        everyone = reaching.prepare(*self._choose(name, options), ignore, _warn)
         return [each.result for each in commands.run(everyone, command, (), size)]
 
     def ssh_arguments(self, name: str, **options: Any) -> builtins.list[str]:
@@ -132,7 +148,7 @@ class _Machines:
         google, chosen = self._choose(name, options)
         if chosen.size != 1:
             raise BadInput("a shell needs exactly one worker.")
-        (recipient,) = reaching.prepare(google, chosen, unreported, _warn)
+        (recipient,) = reaching.prepare(google, chosen, ignore, _warn)
         sessions.await_login(recipient.link)
         return recipient.link.ssh.command(None)
 
@@ -146,11 +162,11 @@ class _Machines:
     ) -> builtins.list[WorkerResult]:
         """The sources, then the destination. A path there is written `NAME:PATH`."""
         copy, size = (
-            copying.plan([os.fspath(path) for path in paths], recurse, compress),
+            commands.plan_copy([os.fspath(path) for path in paths], recurse, compress),
             _checked_batch_size(batch_size),
         )
-        everyone = reaching.prepare(*self._choose(copy.machine, options), unreported, _warn)
-        return [each.result for each in copying.run(copy, everyone, size)]
+        everyone = reaching.prepare(*self._choose(copy.machine, options), ignore, _warn)
+        return [each.result for each in commands.run_copy(copy, everyone, size)]
 
 
 class _Stoppable(_Machines):
@@ -209,7 +225,7 @@ class _Firewall:
         request = firewalls.create_request(google.project, name, options)
         for warning in firewalls.warnings_for(request.body or {}):
             _warn(warning)
-        return firewalls.create(google, request, unreported)
+        return firewalls.create(google, request, ignore)
 
     def list(self, *, project: str | None = None) -> Sequence[dict[str, Any]]:
         return firewalls.list_rules(connect(project))

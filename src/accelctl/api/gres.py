@@ -20,7 +20,7 @@ def check_gres(
     `inventory` is one `[NODE=]FILE` or several. A fault in the configuration is a finding; BadInput is for a
     configuration that is absent or past a limit.
     """
-    from accelctl.ops.gres.checking import check_site
+    from accelctl.gres.admin.checking import check_site
     from accelctl.settings import config
 
     files = [inventory] if isinstance(inventory, str | os.PathLike) else inventory

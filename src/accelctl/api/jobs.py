@@ -5,22 +5,11 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from accelctl.jobs import (
-    cancelling,
-    fetching,
-    gpu_counts,
-    gpu_use,
-    job_logs,
-    listing,
-    planning,
-    request,
-    submission,
-    watcher,
-)
-from accelctl.jobs.client import Client
+from accelctl.doctor.job_checks import why
+from accelctl.jobs import cancelling, fetching, gpu_counts, gpu_use, job_logs, request, watcher
 from accelctl.jobs.gpu_counts import GpuCount
 from accelctl.jobs.gpu_use import GpuUse
-from accelctl.jobs.why import why
+from accelctl.jobs.session import Events, Session
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.finding import Finding
 from accelctl.model.job import Reference
@@ -30,8 +19,8 @@ from accelctl.model.status import Status
 class SubmittedJob:
     """A job, or one task of an array. It comes from `submit` or `get_job`, and may outlive this process."""
 
-    def __init__(self, client: Client, reference: Reference) -> None:
-        self._client = client
+    def __init__(self, session: Session, reference: Reference) -> None:
+        self._session = session
         self._reference = reference
 
     @property
@@ -42,11 +31,11 @@ class SubmittedJob:
         return f"<accelctl job {self.id}>"
 
     def status(self) -> Status:
-        return watcher.watch(self._client, [self._reference]).look().status(self._reference)
+        return watcher.watch(self._session, [self._reference]).look().status(self._reference)
 
     def wait(self, timeout: float | None = None) -> Status:
         """Returns however the job ended, and fetches its outputs. TimeoutError leaves it running."""
-        (status,) = watcher.wait(watcher.watch(self._client, [self._reference]), [self._reference], timeout)
+        (status,) = self._session.follow([self._reference], timeout=timeout)
         if not status.finished:
             raise TimeoutError(f"{self.id} is still {status.state} after {timeout} s")
         if self._reference.task is None:
@@ -57,16 +46,16 @@ class SubmittedJob:
         """What it has printed so far."""
         if stream not in ("stdout", "stderr"):
             raise BadInput(f"stream must be 'stdout' or 'stderr', not {stream!r}.")
-        pieces = job_logs.read(self._client, watcher.watch(self._client, [self._reference], True), self._reference)
+        pieces = job_logs.read(self._session, watcher.watch(self._session, [self._reference], True), self._reference)
         return b"".join(data for kind, data in pieces if stream.endswith(kind)).decode("utf-8", "replace")
 
     def cancel(self) -> Status:
-        return cancelling.cancel(self._client, [self._reference])[0]
+        return cancelling.cancel(self._session, [self._reference])[0]
 
     def fetch(self, to: str | os.PathLike[str] | None = None, *, force: bool = False) -> list[str]:
         """Brings its outputs home, and returns their paths. Only `force` replaces a file that you have changed."""
-        record = watcher.watch(self._client, [self._reference]).look()[self._reference.job].record
-        fetched = fetching.fetch(self._client, record, os.fspath(to) if to else None, force)
+        record = watcher.watch(self._session, [self._reference]).look()[self._reference.job].record
+        fetched = fetching.fetch(self._session, record, os.fspath(to) if to else None, force)
         if fetched.refused:
             raise Error("\n".join(fetching.problems(record.id, fetched)))
         _warn(fetching.problems(record.id, fetched._replace(missing=())))
@@ -74,11 +63,11 @@ class SubmittedJob:
 
     def why(self) -> list[Finding]:
         """Why it waits, or how it ended."""
-        return why(self._client, self.id).findings
+        return why(self._session, self.id).findings
 
     def gpu_use(self) -> list[GpuUse]:
-        job = watcher.watch(self._client, [self._reference], True).look()[self._reference.job]
-        return gpu_use.read(self._client, job, self._reference.task)
+        job = watcher.watch(self._session, [self._reference], True).look()[self._reference.job]
+        return gpu_use.read(self._session, job, self._reference.task)
 
 
 def _warn(messages: Sequence[str]) -> None:
@@ -95,32 +84,32 @@ def _with_ids(value: Any) -> Any:
 def submit(command: Sequence[str | os.PathLike[str]] = (), **options: Any) -> SubmittedJob:
     """Queues the command. The options are the flags of `accelctl submit`, with _ for -."""
     options = {"with" if name == "with_" else name: value for name, value in options.items()}
-    client = Client(may_prompt=True)
-    wanted = request.build(command, {name: _with_ids(value) for name, value in options.items()})
-    planned = planning.plan_request(client, wanted)
+    session = Session(may_prompt=True)
+    job, on = request.build(command, {name: _with_ids(value) for name, value in options.items()})
+    planned = session.plan(job, on)
     _warn(planned.plan.warnings)
     said: list[str] = []
-    record = submission.submit(client, planned, warn=said.append)
+    record = session.submit(planned, Events(warn=said.append))
     _warn(said)
-    return SubmittedJob(client, Reference(record.id))
+    return SubmittedJob(session, Reference(record.id))
 
 
 def get_job(job_id: str) -> SubmittedJob:
     """The job `j12`, or its task `j12.3`."""
-    client = Client()
-    reference = client.resolve(str(job_id))
-    client.record_of(reference)
-    return SubmittedJob(client, reference)
+    session = Session()
+    reference = session.resolve(str(job_id))
+    session.record_of(reference)
+    return SubmittedJob(session, reference)
 
 
 def list_jobs(*, everything: bool = False) -> list[Status]:
     """The live jobs and the most recent of the others, oldest first."""
-    found = listing.list_jobs(Client(), everything)
+    found = watcher.list_jobs(Session(), everything)
     _warn(found.problems)
     return found.statuses
 
 
 def list_gpus(on: str | None = None) -> list[GpuCount]:
-    counts, problems = gpu_counts.list_gpus(Client(), on)
+    counts, problems = gpu_counts.list_gpus(Session(), on)
     _warn(problems)
     return counts

@@ -2,14 +2,13 @@
 
 import os
 
+from accelctl.doctor import choosing, examining
+from accelctl.doctor.choosing import Stated
+from accelctl.environments import planning
+from accelctl.environments.planning import StackPlan
+from accelctl.environments.wanted import parse_stack_request
 from accelctl.jobs.client import Client
 from accelctl.model.finding import Finding
-from accelctl.ops import doctor
-from accelctl.ops.stack import choosing
-from accelctl.ops.stack.choosing import Stated
-from accelctl.stack import planning
-from accelctl.stack.planning import StackPlan
-from accelctl.stack.wanted import parse_wanted
 
 
 def diagnose(
@@ -24,8 +23,8 @@ def diagnose(
     `log` is a message's text; given alone, no machine is inspected. On a cluster this waits for a job with a `gpu`.
     """
     inspects = log is None or on or python or gpu
-    stored = doctor.take(on, os.fspath(python) if python else None, {"gpu": gpu}) if inspects else None
-    return doctor.judge(stored, log)
+    stored = examining.take(on, os.fspath(python) if python else None, {"gpu": gpu}) if inspects else None
+    return examining.judge(stored, log)
 
 
 def plan_stack(
@@ -40,6 +39,6 @@ def plan_stack(
     pypi_only: bool = False,
 ) -> StackPlan:
     """What `accelctl stack plan` chooses. If nothing fits, `Unsatisfiable` names the conflict."""
-    wanted, client = parse_wanted(framework)._replace(pypi_only=pypi_only), Client(may_prompt=True)
+    wanted, client = parse_stack_request(framework)._replace(pypi_only=pypi_only), Client(may_prompt=True)
     stated = Stated(gpu, None if driver is None else str(driver), tpu, cpu, None if python is None else str(python))
     return planning.plan(wanted, choosing.for_target(client.open_one(on or "local"), client.settings, stated).machine)

@@ -1,113 +1,151 @@
 """What every backend does, and the parts that they share."""
 
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Protocol, cast
 
+from accelctl.hardware import catalogue
 from accelctl.model.errors import BadInput
 from accelctl.model.gpu import Offer
 from accelctl.model.job import Job
 from accelctl.model.plan import Handle, Inspection, Parent, Plan
 from accelctl.model.progress import Warn
 from accelctl.model.status import Observation
+from accelctl.model.units import format_duration
+from accelctl.runner.spec import Spec
+from accelctl.runs.host_store import HostStore
+from accelctl.runs.store import RunStore
+from accelctl.settings.config import Settings
 from accelctl.settings.targets import Target
 from accelctl.transport.host import Host
 
-#: The fields of a Job that not every backend can honour, each with what users call it.
-OPTIONAL = {
-    "queue": "--queue",
-    "account": "--account",
-    "qos": "--qos",
-    "native": "--native",
-    "nodes": "--nodes",
-    **{field: "--" + field.replace("_", "-") for field in ("tpu", "slices", "zones", "flex_start", "max_cost")},
-    "disk_gb": "--disk",
-    "service_account": "--service-account",
-    "after_native": "a hold on a scheduler's job",
-}
+
+class Traits(NamedTuple):
+    """What sets a backend apart. Code outside `backends` goes by these, and never by a backend's name."""
+
+    #: The fields of a Job that it honours, beyond those whose options work anywhere.
+    fields: frozenset[str]
+    #: The first and the longest pause between two calls of `observe`, in seconds.
+    query_pauses: tuple[float, float]
+    #: How long after its submitter died a job might still reach the queue, in seconds.
+    arrival_time: float
+    #: Its host is a login node. Jobs run on other nodes, and get the submitter's environment from the scheduler.
+    is_cluster: bool = False
+    #: Its GPUs are described in a gres.conf.
+    has_gres: bool = False
+    #: It rents a machine for each job, so it has no hosts and costs money.
+    bills: bool = False
 
 
 class Call(NamedTuple):
-    """A command for a backend's host, with changes to the environment there."""
+    """A command, the host on which to run it, and changes to the environment there."""
 
+    host: Host
     words: Sequence[str]
     changes: Mapping[str, str | None] = {}
 
 
 class Backend(Protocol):
+    traits: ClassVar[Traits]
     target: Target
-    host: Host
-    #: Those of `OPTIONAL` that it honours. A job that sets another is refused.
-    supports: frozenset[str]
-    #: Whether a job gets the submitter's environment without our storing it.
-    passes_environment: bool
-    #: The first and the longest pause between two calls of `observe`, in seconds.
-    query_pauses: tuple[float, float]
-    #: How long after its submitter died a job might still reach the queue, in seconds.
-    arrival_time: float
+    #: None on Google Cloud, several for a pod, and else one.
+    hosts: Sequence[Host]
+
+    @property
+    def store(self) -> RunStore: ...
 
     def offers(self) -> list[Offer]: ...
 
     def with_defaults(self, job: Job) -> Job:
         """Fills in what the job leaves open from the scheduler's own variables and the target's settings."""
+        return job
 
     def plan(self, job: Job, parents: Sequence[Parent], token: str) -> Plan:
         """Decides, and changes nothing. The target is read once, in one round trip, however many plans are made."""
 
     def confirm(self, plan: Plan, always: bool) -> Plan:
         """Asks the scheduler whether it would take the plan: if its visible rules leave a doubt, or `always`."""
+        return plan
 
     def start(self, plan: Plan, warn: Warn) -> tuple[str, ...]:
         """Queues a job whose run directory exists, and returns its native ids."""
 
     def attach(self, plan: Plan) -> None:
-        """Instead of `start`: runs an interactive job on the user's terminal."""
+        """Runs an interactive job on the user's terminal, in place of `start`."""
 
     def observe(self, handles: Sequence[Handle]) -> Mapping[str, Observation]:
-        """By token, in one query. It needs no native id, so it also finds a job whose reply was lost."""
+        """Asks about jobs in one query, and answers by token. So it also finds a job whose id was lost."""
+
+    def move_on(self, handle: Handle) -> str | None:
+        """Takes a job that lacks stock or quota to the next place in its plan, and names that place."""
+        return None
 
     def cancel(self, jobs: Sequence[tuple[Handle, int | None]]) -> None:
-        """Follows the stop file, for whole jobs or single tasks. Idempotent."""
+        """Takes whole jobs or single tasks out of the queue, after their stop files are written. Idempotent."""
 
     def join(self, handle: Handle, started: Mapping[str, Any], role: Sequence[str], terminal: bool) -> Call:
-        """What starts the runner in a `role` on the first node of a running task, whose record is `started`."""
+        """Returns what starts the runner in a `role` on the first node of a running task, whose record is `started`."""
 
     def inspect(self, native_id: str, handle: Handle | None = None) -> Inspection | None:
-        """None if the scheduler knows no such job. `handle` is given for one of ours."""
+        """Asks the scheduler about any one job. None if it knows no such job. `handle` is given for one of ours."""
+        return None
 
 
-class Unscheduled:
-    """A part of each backend that has no scheduler to take defaults from, or to ask."""
+class BackendOnHosts(Backend):
+    """A backend whose run directories and commands are on its first host."""
 
-    def with_defaults(self, job: Job) -> Job:
-        return job
+    def __init__(self, target: Target, hosts: Sequence[Host], settings: Settings) -> None:
+        self.target = target
+        self.hosts = hosts
+        self.host = hosts[0]
+        self._settings = settings
 
-    def confirm(self, plan: Plan, always: bool) -> Plan:
-        return plan
+    @cached_property
+    def store(self) -> HostStore:
+        return HostStore(self.host)
+
+    @cached_property
+    def _catalogue(self) -> catalogue.Catalogue:
+        return catalogue.load(self._settings)
+
+    def _new_handle(self, job: Job, token: str, place: Mapping[str, Any]) -> Handle:
+        run_dir = self.store.run_dir(token)
+        return Handle(self.target.name, self.target.backend, token, run_dir, job.tasks, place, ssh=self.host.ssh)
 
 
-def run_dir_of(host: Host, token: str) -> str:
-    return os.path.join(host.root, "runs", token)
+def host_of(backend: Backend) -> Host:
+    """Returns the backend's first host, which for a cluster is the login node."""
+    if not backend.hosts:
+        raise BadInput(
+            f"{backend.target.name} has no machine of its own to inspect or to build on. Name one with --on."
+        )
+    return backend.hosts[0]
 
 
-def new_handle(target: Target, host: Host, job: Job, token: str, place: Mapping[str, Any]) -> Handle:
-    return Handle(target.name, target.backend, token, run_dir_of(host, token), job.tasks, place, ssh=host.ssh)
-
-
-def runner_spec(job: Job, parents: Sequence[Parent], grace: float) -> dict[str, Any]:
-    """`grace` is how long a job has between SIGTERM and SIGKILL."""
-    if job.warning and not job.time_limit:
+def _warning(job: Job, own_limit: int | None) -> tuple[str, float] | None:
+    """Returns the signal that warns of the time limit, and the seconds until it is due."""
+    if not job.warning:
+        return None
+    if not job.time_limit:
         raise BadInput("--signal comes before the time limit, so it needs --time.")
-    as_they_are = (
-        *("command", "lines", "task_file", "shell", "tasks", "workdir", "interactive", "nodes", "memory_mb"),
-        *("time_limit", "retries", "retry_on_timeout", "patterned_env", "log_paths"),
-    )
-    warning = job.warning and job.time_limit and [job.warning.signal, max(job.time_limit - job.warning.lead, 1)]
+    if job.warning.lead >= job.time_limit:
+        raise BadInput(
+            f"--signal {job.warning} would come before the job starts, since its time limit here is "
+            f"{format_duration(job.time_limit)}. Give a longer --time, or a shorter warning."
+        )
+    return job.warning.signal, max((own_limit or job.time_limit) - job.warning.lead, 1)
+
+
+def runner_spec(job: Job, parents: Sequence[Parent], grace: float, own_limit: int | None = None) -> Spec:
+    """Returns the part of a spec that all backends share. `own_limit` ends a task just before its scheduler would."""
+    copied = cast(Spec, {key: value for key, value in job._asdict().items() if key in Spec.__annotations__})
     return {
-        **{field: getattr(job, field) for field in as_they_are},
+        **copied,
+        "tasks": job.tasks,
         "grace": grace,
         "keeps_visible_gpus": job.verbatim or (job.keeps_gpus and not job.gpu),
-        "warning": warning,
+        "warning": _warning(job, own_limit),
+        "time_limit": own_limit or job.time_limit,
         "secret_names": [name for name, _ in job.secrets],
         "gpu_count": job.gpu.number if job.gpu else 0,
         "after": [parent.for_runner() for parent in parents],

@@ -1,15 +1,97 @@
-"""Tries the forms of a job until its scheduler takes one, and remembers what the site said."""
+"""Submits a job to a scheduler in one form after another, and makes sense of its replies."""
 
-from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+import os
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from accelctl.backends.site_memory import SiteMemory
-from accelctl.model.errors import NeverRuns, Refused, Unsatisfiable
+from accelctl.backends.drawbacks import Rank
+from accelctl.model.errors import NeverRuns, NotQueued, Refused, Unreachable, Unsatisfiable
 from accelctl.model.job import Job
 from accelctl.model.plan import Form, Plan, Rejection, refusal
-from accelctl.placement.drawbacks import Rank
-from accelctl.runner import ranges
+from accelctl.runner.store import ranges
+from accelctl.runner.system import files
 from accelctl.settings.targets import Target
+
+#: As `runner.system.commands.run_all` gives it.
+Reply = Mapping[str, Any]
+
+#: How long a scheduler's command may take, in seconds.
+PATIENCE = 120
+#: A busy scheduler may work through a submission after our first question, so we ask a few times.
+_LOOKUP_PAUSES = (0, 1, 2)
+_LOOKUP_PATIENCE = 60
+#: Sites word these as they like. They are read only in order not to make a job dearer.
+_TOO_MANY_JOBS = re.compile(
+    r"(?i)(Max|Grp)SubmitJob|jobs are allowed per (user|cluster)|(too many|[0-9]+|number of) (\w+ ){0,2}jobs\b|"
+    r"job (count|limit|quota)"
+)
+_NEEDS_OPTION = re.compile(r"(?i)--(mem|time|account|cpus|comment|constraint|wckey|licen)|must (state|give|set)\b")
+
+
+def complaint(reply: Reply) -> str:
+    lines = [line.strip() for line in (reply["err"] or reply["out"]).splitlines() if line.strip()]
+    return "; ".join(dict.fromkeys(lines))[:1000] or f"exit code {reply['code']}"
+
+
+def refusal_in(scheduler: str, said: str) -> Refused:
+    return Refused(scheduler, said, bool(_TOO_MANY_JOBS.search(said)), bool(_NEEDS_OPTION.search(said)))
+
+
+def _when_answered(find: Callable[[], str | None], deadline: float) -> str | None:
+    while True:
+        try:
+            return find()
+        except Unreachable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(_LOOKUP_PAUSES[-1])
+
+
+def recover_id(scheduler: str, said: str, was_refused: bool, find: Callable[[], str | None]) -> str:
+    """For a submission that printed no id. `find` looks for the job by its label."""
+    deadline = time.monotonic() + _LOOKUP_PATIENCE
+    for pause in _LOOKUP_PAUSES[:1] if was_refused else _LOOKUP_PAUSES:
+        time.sleep(pause)
+        if found := _when_answered(find, deadline):
+            return found
+    if was_refused:
+        raise refusal_in(scheduler, said)
+    raise NotQueued(f"{scheduler} did not take the job ({said})")
+
+
+_VERSION = 1
+
+
+class SiteMemory:
+    def __init__(self, state_dir: str, target: str) -> None:
+        self._path = os.path.join(state_dir, "sites", re.sub(r"[^\w.:@-]", "_", target) + ".json")
+        self._notes = self._load()
+
+    def _load(self) -> dict[str, Any]:
+        with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+            stored = files.read_json(self._path)
+            if stored and stored["version"] == _VERSION:
+                notes = stored["notes"].items()
+                return {key: (value, until) for key, (value, until) in notes if time.time() < until}
+        return {}
+
+    def get(self, key: str) -> Any:
+        """The value under the key, or None."""
+        return self._notes.get(key, (None, 0))[0]
+
+    def keep(self, values: dict[str, tuple[Any, float]]) -> None:
+        """Stores values, each with its life in seconds. A value of None removes its key."""
+        changed = {key: (value, time.time() + life) for key, (value, life) in values.items() if value != self.get(key)}
+        if not changed:
+            return
+        self._notes = {key: note for key, note in {**self._load(), **changed}.items() if note[0] is not None}
+        with suppress(OSError):
+            files.make_private_folder(os.path.dirname(self._path))
+            files.write_json(self._path, {"version": _VERSION, "notes": self._notes}, durable=False)
+
 
 _T = TypeVar("_T")
 

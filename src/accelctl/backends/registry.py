@@ -1,32 +1,38 @@
 """Opens the backend for a target."""
 
 import os
+from collections.abc import Sequence
 from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from accelctl.backends.base import Backend, enclosing_scheduler_job
 from accelctl.model.errors import BadInput
 from accelctl.model.plan import Handle
 from accelctl.settings import config
 from accelctl.settings.config import Settings
-from accelctl.settings.targets import AUTO, Target
+from accelctl.settings.targets import AUTO, BACKENDS, Target
 from accelctl.settings.textfile import decode_text, parse_toml
 from accelctl.transport.host import Host, LocalHost, checked_root
 
-#: Each is imported only when it is used, for the sake of start-up.
-_CLASSES = {
-    "host": ("host", "HostBackend"),
-    "pod": ("google.pod", "PodBackend"),
-    "slurm": ("slurm.backend", "SlurmBackend"),
-    "gridengine": ("gridengine.backend", "GridEngineBackend"),
-}
+if TYPE_CHECKING:
+    from accelctl.backends.google.backend import GoogleBackend
 
 
-def _construct(target: Target, host: Host, settings: Settings) -> Backend:
-    if target.backend not in _CLASSES:
+def _class_of(target: Target) -> Any:
+    """Returns `BACKEND` from backends/NAME/backend.py. Each is imported only when it is used, for start-up's sake."""
+    if target.backend not in BACKENDS:
         raise BadInput(f"{target.name} is a {target.backend} target, which this version does not know. Upgrade it.")
-    module, name = _CLASSES[target.backend]
-    backend: Backend = getattr(import_module(f"accelctl.backends.{module}"), name)(target, host, settings)
+    return import_module(f"accelctl.backends.{target.backend}.backend").BACKEND
+
+
+def _on_hosts(target: Target, hosts: Sequence[Host], settings: Settings) -> Backend:
+    backend: Backend = _class_of(target)(target, hosts, settings)
     return backend
+
+
+def bills(target: Target) -> bool:
+    """Says whether a target rents machines, without opening it."""
+    return target.backend != AUTO and _class_of(target).traits.bills
 
 
 def _open_remote(target: Target, settings: Settings, may_prompt: bool) -> Backend:
@@ -36,54 +42,60 @@ def _open_remote(target: Target, settings: Settings, may_prompt: bool) -> Backen
     if target.machine:
         from accelctl.backends.google import existing
 
-        host = existing.host_of(target)
+        hosts, addresses = existing.log_in(target)
     else:
-        host = RemoteHost(Ssh(str(target.ssh)), target=target.name, may_prompt=may_prompt)
-    destination = host.far_name
-    backend = (host.facts["scheduler"] or "host") if target.backend == AUTO else target.backend
-    texts = {f"{destination}:{path}": data.encode("latin-1") for path, data in host.settings_files}
-    far = config.from_layers((path, parse_toml(decode_text(data, path), path)) for path, data in texts.items())
-    settings = config.over_far_side(settings, target.name, backend, far)
-    target = settings.target(target.name)
-    for each in (host, *getattr(host, "others", ())):
-        each.root_setting = target.root
-    return _construct(target, host, settings)
+        hosts = [RemoteHost(Ssh(str(target.ssh)), target=target.name, may_prompt=may_prompt, is_shared=True)]
+        addresses = ()
+    first = hosts[0]
+    backend = (first.facts["scheduler"] or "host") if target.backend == AUTO else target.backend
+    texts = {f"{first.remote_name}:{path}": data.encode("latin-1") for path, data in first.settings_files}
+    theirs = config.from_layers((path, parse_toml(decode_text(data, path), path)) for path, data in texts.items())
+    settings = config.over_remote(settings, target.name, backend, theirs)
+    target = settings.target(target.name)._replace(addresses=addresses)
+    for host in hosts:
+        host.root_setting = target.root
+    return _on_hosts(target, hosts, settings)
 
 
 def open_backend(target: Target, settings: Settings, may_prompt: bool = False) -> Backend:
-    """An SSH host is asked what it is, so this may find it unreachable."""
-    if target.backend == "google":
-        from accelctl.backends.google.backend import GoogleBackend
-
-        return GoogleBackend(target, settings)
+    """Opens a target for new jobs. An SSH host is asked what it is, so this may find it unreachable."""
+    if bills(target):
+        return open_cloud(target.name, settings)
     if target.ssh or target.machine:
         return _open_remote(target, settings, may_prompt)
     root = os.path.expanduser(os.path.expandvars(target.root)) if target.root else settings.state_dir
-    return _construct(target, LocalHost(checked_root(root, target.root)), settings)
+    return _on_hosts(target, [LocalHost(checked_root(root, target.root))], settings)
+
+
+def open_cloud(on: str | None, settings: Settings) -> "GoogleBackend":
+    """Opens the named target, else the default one if it is on Google Cloud, else `gcp`."""
+    from accelctl.backends.google.backend import GoogleBackend
+
+    defaults = filter(None, (settings.default_target or "").split(","))
+    target = settings.target(on or next((each for each in defaults if bills(settings.target(each))), "gcp"))
+    if not bills(target):
+        raise BadInput(f"{target.name} is not a Google Cloud target.")
+    return GoogleBackend(target, settings)
 
 
 def reopen_backend(handle: Handle, settings: Settings) -> Backend:
-    """A job outlives the settings that it was submitted under: its handle says where it is."""
-    host: Host = LocalHost(handle.root)
-    if handle.backend == "google":
+    """Opens the place that a handle names, since a job outlives the settings that it was submitted under."""
+    target = Target(handle.target, handle.backend)
+    if bills(target):
         from accelctl.backends.google.backend import GoogleBackend
 
-        return GoogleBackend(Target(handle.target, handle.backend), settings, handle)
-    if handle.backend == "pod":
-        from accelctl.backends.google import pod
+        return GoogleBackend(target, settings, handle)
+    if not handle.ssh:
+        return _on_hosts(target, [LocalHost(handle.root)], settings)
+    from accelctl.transport.remote import RemoteHost
+    from accelctl.transport.ssh import Ssh
 
-        host = pod.reopen(handle.ssh, handle.root, handle.target, handle.place["others"])
-    elif handle.ssh:
-        from accelctl.transport.remote import RemoteHost
-        from accelctl.transport.ssh import Ssh
-
-        host = RemoteHost(Ssh(handle.ssh[-1], handle.ssh[:-1]), handle.root, handle.target)
-    return _construct(Target(handle.target, handle.backend), host, settings)
-
-
-def afresh(backend: Backend, settings: Settings) -> Backend:
-    """A backend reads its target once. This one reads it again, over the same connection."""
-    return _construct(backend.target, backend.host, settings)
+    others = handle.place.get("others")
+    hosts = [
+        RemoteHost(Ssh(words[-1], words[:-1], adopt_socket=others is None), root, target.name, is_shared=True)
+        for words, root in [(handle.ssh, handle.root), *(others or ())]
+    ]
+    return _on_hosts(target, hosts, settings)
 
 
 def default_targets(settings: Settings) -> str:

@@ -3,15 +3,14 @@
 import argparse
 from collections.abc import Callable
 
+from accelctl.backends.registry import open_cloud
 from accelctl.cli.machines.showing import format_age
 from accelctl.cli.parser import add_command, add_json_flag, verbs_under
 from accelctl.cli.progress import showing_progress
-from accelctl.cli.prompts import confirm
-from accelctl.cli.terminal import print_json, print_table, printable, say, warn
-from accelctl.jobs.adoption import google_backend
+from accelctl.cli.terminal import confirm, print_json, print_table, printable, say, warn
 from accelctl.jobs.client import Client
+from accelctl.machines import inventory, setup, sweep
 from accelctl.model.units import format_money
-from accelctl.ops.cloud_jobs import inventory, setup, sweep
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,12 +38,12 @@ def _shown(steps: list[setup.Step]) -> list[dict[str, str]]:
 
 
 def _setup(client: Client, args: argparse.Namespace) -> int:
-    backend = google_backend(client, args.on)
+    backend = open_cloud(args.on, client.settings)
     steps = setup.survey(backend, args.service_account, args.read)
     missing, unseen = ([step for step in steps if step.is_missing == wanted] for wanted in (True, False))
     outcome = setup.Outcome([], [])
     if missing:
-        say("\n  ".join([f"for jobs, {backend.site.project} needs this:", *(step.what for step in missing)]))
+        say("\n  ".join([f"for jobs, {backend.project.id} needs this:", *(step.what for step in missing)]))
     if missing and not args.dry_run:
         if not args.yes:
             confirm("Go ahead?", "--yes")
@@ -53,7 +52,8 @@ def _setup(client: Client, args: argparse.Namespace) -> int:
             outcome = setup.carry_out(backend.google, steps)
     left = missing if args.dry_run else outcome.for_admin
     if args.json:
-        names = {key: getattr(backend.site, key) for key in ("project", "bucket", "job_account", "watcher_account")}
+        names = {key: getattr(backend.project, key) for key in ("bucket", "job_account", "watcher_account")}
+        names = {"project": backend.project.id, **names}
         print_json({**names, "done": _shown(outcome.done), "left": _shown(left), "unchecked": _shown(unseen)})
     elif left:
         if not args.dry_run:
@@ -62,14 +62,14 @@ def _setup(client: Client, args: argparse.Namespace) -> int:
     else:
         if unseen:
             warn(f"you may not see whether {len(unseen)} of the settings are in place; --json lists them")
-        print(f"{backend.site.project} is ready for jobs. Their files go to gs://{backend.site.bucket}.")
+        print(f"{backend.project.id} is ready for jobs. Their files go to gs://{backend.project.bucket}.")
         if outcome.done:
             say("Google can take a few minutes to honour new rights")
     return int(bool(outcome.for_admin))
 
 
 def _list(client: Client, args: argparse.Namespace) -> int:
-    found = inventory.take(client, google_backend(client, args.on))
+    found = inventory.take(client, open_cloud(args.on, client.settings))
     for problem in found.problems:
         warn(problem)
     if args.json:
@@ -92,7 +92,7 @@ def _list(client: Client, args: argparse.Namespace) -> int:
 
 def _sweep(client: Client, args: argparse.Namespace) -> int:
     with showing_progress() as progress:
-        swept = sweep.sweep(client, google_backend(client, args.on), args.dry_run, progress)
+        swept = sweep.sweep(client, open_cloud(args.on, client.settings), args.dry_run, progress)
     for problem in swept.problems:
         warn(problem)
     if args.json:

@@ -33,4 +33,4 @@ SUMMARIES = {
 
 
 def load(name: str) -> ModuleType:
-    return import_module(f"accelctl.cli.{name}")
+    return import_module("accelctl.cli.machines.grammar" if name in ("tpu", "queued", "vm") else f"accelctl.cli.{name}")

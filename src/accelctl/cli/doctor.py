@@ -23,21 +23,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from accelctl.ops import doctor
+    from accelctl.doctor import examining
 
     names_machine = args.on or args.python or any(node_options(args).values())
     if args.snapshot and names_machine:
         raise BadInput("--from stands in for a machine, so it takes no --on or --python.")
-    log = None if args.log is None else doctor.read_log(args.log)
+    log = None if args.log is None else examining.read_log(args.log)
     stored = None
     if args.snapshot:
-        stored = doctor.load(args.snapshot) or {}
+        stored = examining.load(args.snapshot) or {}
     elif log is None or names_machine or args.save:
         with showing_progress() as progress:
-            stored = doctor.take(args.on, args.python, node_options(args), progress)
-    findings = doctor.judge(stored, log, None if args.log == "-" else args.log, args.snapshot or "the snapshot")
+            stored = examining.take(args.on, args.python, node_options(args), progress)
+    findings = examining.judge(stored, log, None if args.log == "-" else args.log, args.snapshot or "the snapshot")
     if args.save:
-        doctor.save(stored, args.save)
+        examining.save(stored, args.save)
         say(f"the snapshot is in {args.save}; `accelctl doctor --from` reads it")
     code = print_findings(findings, args.json)
     if not args.json and stored is not None and all(finding.severity == "info" for finding in findings):

@@ -33,7 +33,7 @@ def _summary(plan: Proposal, shell_lines: int) -> list[str]:
     if upload := plan.upload:
         size = format_size(round(upload.new_bytes / 2**20, 2))
         lines.append(f"Sends:    {upload.directory} ({upload.new_files:,} new file(s), {size})")
-    return lines + [f"Sets:     {', '.join(plan.env)}"] * bool(plan.env)
+    return lines + ([f"Sets:     {', '.join(plan.env)}"] if plan.env else [])
 
 
 def _sections(plan: Proposal) -> dict[str, list[str]]:

@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         for path in fetched.paths:
             print(printable(path))
-    if not record.outputs:
+    if not record.job.outputs:
         say(f"{record.id} has no outputs: --output names them when a job is submitted")
     elif not record.final:
         warn(f"{record.id} has not ended, so its outputs may be incomplete")

@@ -2,21 +2,21 @@
 
 import argparse
 
-from accelctl.cli.machines import flags, grammar
-from accelctl.ops.cloud import options
+from accelctl.cli.machines import grammar
+from accelctl.machines import options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     verbs = grammar.verbs_of(parser)
     create = grammar.add_verb(verbs, "create", "create a rule", "rules.create")
     create.add_argument("name", metavar="NAME", help="what to call it")
-    flags.add_options(create, options.FIREWALL)
-    flags.add_dry_run(create)
-    flags.add_listing(grammar.add_verb(verbs, "list", "list the rules", "rules.list_rules"))
+    grammar.add_options(create, options.FIREWALL)
+    grammar.add_dry_run(create)
+    grammar.add_listing(grammar.add_verb(verbs, "list", "list the rules", "rules.list_rules"))
     delete = grammar.add_verb(verbs, "delete", "delete rules", "rules.delete")
     delete.add_argument("names", metavar="NAME", nargs="+", help="one name or several")
-    flags.add_dry_run(delete)
+    grammar.add_dry_run(delete)
 
 
 def run(args: argparse.Namespace) -> int:
-    return grammar.run_verb(args)
+    return grammar.run(args)

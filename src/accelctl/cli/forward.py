@@ -8,8 +8,8 @@ from accelctl.cli.status_words import describe
 from accelctl.cli.terminal import say, warn
 from accelctl.jobs import values
 from accelctl.jobs.client import Client
-from accelctl.jobs.forwarding import Ports, forward
-from accelctl.jobs.store import Record
+from accelctl.jobs.joining import Ports, forward
+from accelctl.jobs.records import Record
 from accelctl.jobs.watcher import watch
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.job import Reference
@@ -33,7 +33,7 @@ def in_background(record: Record) -> None:
 
     def work() -> None:
         try:
-            forward(Client(), Reference(record.id), [Ports(port) for port in record.ports], announce, cache(warn))
+            forward(Client(), Reference(record.id), [Ports(port) for port in record.job.ports], announce, cache(warn))
         except Error as error:
             warn(f"the ports of {record.id} are not forwarded: {error}")
 
@@ -43,7 +43,7 @@ def in_background(record: Record) -> None:
 def run(args: argparse.Namespace) -> int:
     client = Client()
     reference = client.resolve(args.id)
-    ports = list(map(_ports, args.ports)) or [Ports(port) for port in client.record_of(reference).ports]
+    ports = list(map(_ports, args.ports)) or [Ports(port) for port in client.record_of(reference).job.ports]
     if not ports:
         raise BadInput(f"which port? Write, for example: accelctl forward {reference} 8888")
     status = watch(client, [reference]).look().status(reference)

@@ -15,7 +15,7 @@ from accelctl.model.errors import BadInput, Error, NotQueued
 if TYPE_CHECKING:
     import argparse
 
-    from accelctl.fsl.site import Site
+    from accelctl.fsl.site import Installation
 
 
 def configure(parser: "argparse.ArgumentParser") -> None:
@@ -27,10 +27,10 @@ def run(args: "argparse.Namespace") -> int:
     return main(args.arguments)
 
 
-def _open_site() -> "Site":
-    from accelctl.fsl.site import Site
+def _open_site() -> "Installation":
+    from accelctl.fsl.site import Installation
 
-    return Site()
+    return Installation()
 
 
 def _help() -> int:
@@ -41,11 +41,11 @@ def _help() -> int:
     except Error as error:
         warn(str(error))
         return 0
-    lines = ["", "queues:"] * bool(site.config.queues)
+    lines = ["", "queues:"] if site.config.queues else []
     for name, queue in site.config.queues.items():
         limits = f"{queue['time']:g} minutes, {queue['max_size']:g} GB, {queue['max_slots']} slots"
         lines.append(f"  {name:<20} {', '.join([limits, *queue.get('copros', ())])}")
-    lines += ["", "coprocessors and their classes:"] * bool(coprocessors)
+    lines += ["", "coprocessors and their classes:"] if coprocessors else []
     lines += [f"  {name:<20} {', '.join(classes)}" for name, classes in coprocessors.items()]
     print(printable("\n".join(lines)))
     return 0
@@ -58,7 +58,7 @@ def _is_image(path: str) -> bool:
     return asked.stdout.strip() == b"1"
 
 
-def _answer(site: "Site", asked: dict[str, Any]) -> int | None:
+def _answer(site: "Installation", asked: dict[str, Any]) -> int | None:
     """The exit code, if the flags ask for something other than a job."""
     if asked.get("show_config"):
         import json

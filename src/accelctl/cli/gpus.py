@@ -6,7 +6,7 @@ from accelctl.cli.parser import add_json_flag
 from accelctl.cli.terminal import print_json, print_table, say, warn
 from accelctl.jobs.client import Client
 from accelctl.jobs.gpu_counts import GpuCount, list_gpus
-from accelctl.slurm_syntax.hostlist import fold
+from accelctl.model.hostlist import fold
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -1,20 +1,47 @@
 """What `run`, `submit` and `shell` share: the job options, and the planning and submission that follow from them."""
 
 import argparse
+import atexit
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 from accelctl.cli.dry_run import cost_lines
 from accelctl.cli.progress import showing_progress
 from accelctl.cli.terminal import say, warn
-from accelctl.jobs import planning, request, submission
+from accelctl.jobs import request, submission
 from accelctl.jobs.client import Client
 from accelctl.jobs.options import BY_NAME, OPTIONS
 from accelctl.jobs.planning import Planned
-from accelctl.jobs.store import Record
+from accelctl.jobs.records import Record
+from accelctl.jobs.session import Events, Session
 from accelctl.model.errors import BadInput
 
-_PATHS = {"tasks": "file", "file": "file", "requirements": "file", "output": "file", "workdir": "directory"}
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+
+
+def _check_start_in_background(client: Client, record: Record) -> None:
+    """The command that follows the job is busy with its output. A job that ends at once is looked at on the way out."""
+    leaving = threading.Event()
+
+    def watch() -> None:
+        from accelctl.doctor import job_checks
+
+        pause, seen, is_last = _FIRST_PAUSE, None, False
+        while seen is None and not is_last:
+            is_last = leaving.wait(pause)
+            pause = min(pause * 1.3, _LONGEST_PAUSE)
+            seen = job_checks.seen_at_start(client, record.handle)
+        for finding in job_checks.obstacles(seen) if seen else ():
+            warn(f"{record.id} cannot use its GPU. {finding.message}\n    fix: {finding.fix}")
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+
+    @atexit.register
+    def look_once_more() -> None:
+        leaving.set()
+        watcher.join(5)
 
 
 def configure(parser: argparse.ArgumentParser, command: str = "-- CMD ...", as_json: str = "the plan") -> None:
@@ -25,7 +52,7 @@ def configure(parser: argparse.ArgumentParser, command: str = "-- CMD ...", as_j
         if option.kind == "switch":
             takes = {"action": "store_const", "const": True}
         action = group.add_argument(option.flag, help=option.help.replace("%", "%%"), **takes)
-        vars(action)["path_kind"] = _PATHS.get(option.name)
+        vars(action)["path_kind"] = option.path_kind
     parser.add_argument("--dry-run", action="store_true", help="print the plan and change nothing")
     parser.add_argument("--json", action="store_true", help=f"print {as_json} as JSON")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="CMD", help="run as typed; no shell reads it")
@@ -48,24 +75,21 @@ def refuse_lone_json(args: argparse.Namespace) -> None:
         raise BadInput("the job's own output is printed here. For JSON, use `submit --json` and then `wait --json`.")
 
 
-def plan(client: Client, args: argparse.Namespace, interactive: bool = False) -> Planned:
+def plan(session: Session, args: argparse.Namespace, interactive: bool = False) -> Planned:
     _warn_of_late_options(args.command)
     options = {name: getattr(args, name) for name in BY_NAME}
-    wanted = request.build(command_in(args), options, lambda name: BY_NAME[name].flag, interactive)
-    planned = planning.plan_request(client, wanted, args.dry_run)
-    for warning in planned.plan.warnings:
-        warn(warning)
+    job, on = request.build(command_in(args), options, lambda name: BY_NAME[name].flag, interactive)
+    planned = session.plan(job, on, Events(warn=warn), args.dry_run)
     if planned.plan.cost and not args.dry_run:
         say("\n  ".join([planned.plan.choice, *cost_lines(planned.plan.cost)]))
     if planned.stack and not args.dry_run:
         # Submitting would do it too, but there Ctrl-C is held back.
         with showing_progress() as progress:
-            for warning in submission.build_stack(planned, progress):
-                warn(warning)
+            submission.build_stack(planned, progress)
     return planned
 
 
-def submit(client: Client, planned: Planned, stays: bool = False, interrupts: Sequence[int] = ()) -> Record:
+def submit(session: Session, planned: Planned, stays: bool = False, interrupts: Sequence[int] = ()) -> Record:
     """A command that `stays` with the job forwards its ports, and warns if it cannot use its GPU.
 
     `interrupts` are those that the caller holds back. They need not wait for an upload, when no job exists yet.
@@ -73,14 +97,12 @@ def submit(client: Client, planned: Planned, stays: bool = False, interrupts: Se
 
     def attend(record: Record) -> None:
         if planned.job.gpu and stays:
-            from accelctl.cli import start_check
-
-            start_check.in_background(client, record)
-        if record.ports and stays:
+            _check_start_in_background(session, record)
+        if record.job.ports and stays:
             from accelctl.cli.forward import in_background
 
             in_background(record)
-        elif record.ports:
+        elif record.job.ports:
             say(f"`accelctl forward {record.id}` brings its ports here")
 
     with showing_progress() as progress:
@@ -90,4 +112,4 @@ def submit(client: Client, planned: Planned, stays: bool = False, interrupts: Se
                 raise KeyboardInterrupt
             progress(activity, done, total)
 
-        return submission.submit(client, planned, report, attend, warn)
+        return session.submit(planned, Events(report, warn, begun=attend))

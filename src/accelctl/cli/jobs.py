@@ -6,7 +6,7 @@ from accelctl.cli.parser import add_json_flag
 from accelctl.cli.status_words import task_counts, time_run
 from accelctl.cli.terminal import print_json, print_table, say, warn
 from accelctl.jobs.client import Client
-from accelctl.jobs.listing import RECENT, list_jobs
+from accelctl.jobs.watcher import RECENT, list_jobs
 from accelctl.model.status import Status
 
 

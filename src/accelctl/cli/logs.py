@@ -1,13 +1,13 @@
 """accelctl logs"""
 
 import argparse
+import sys
 
-from accelctl.cli.outcome import write_output
+from accelctl.cli.outcome import stream, write_output
 from accelctl.cli.status_words import describe
-from accelctl.cli.streaming import stream
 from accelctl.cli.terminal import say
 from accelctl.jobs import job_logs
-from accelctl.jobs.client import Client
+from accelctl.jobs.session import Session
 from accelctl.jobs.watcher import watch
 
 
@@ -17,13 +17,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    client = Client()
-    reference = client.resolve(args.id)
-    watcher = watch(client, [reference], by_task=True)
+    session = Session()
+    reference = session.resolve(args.id)
+    watcher = watch(session, [reference], by_task=True)
     if args.follow:
-        stream(client, watcher, reference)
+        stream(session, reference)
+        watcher.look()
     else:
-        write_output(job_logs.read(client, watcher, reference))
+        for kind, data in job_logs.read(session, watcher, reference):
+            write_output(kind, data)
+        sys.stdout.buffer.flush()
+        sys.stderr.buffer.flush()
     status = watcher.status(reference)
     if not watcher[reference.job].has_run_dir and status.finished:
         say(f"the logs of {status.id} are gone, with {status.run_dir}")

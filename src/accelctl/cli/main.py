@@ -66,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if debug:
             raise
         if isinstance(error, OSError):
-            from accelctl.runner.files import describe_os_error
+            from accelctl.runner.system.files import describe_os_error
 
             say(describe_os_error(error))
         elif isinstance(error, Error):

@@ -1,19 +1,19 @@
 """What the commands that stay with a job share."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from accelctl.cli.progress import showing_progress
 from accelctl.cli.status_words import describe
 from accelctl.cli.terminal import say, warn
 from accelctl.jobs import fetching
-from accelctl.jobs.client import Client
-from accelctl.jobs.job_logs import Piece
-from accelctl.jobs.store import Record
+from accelctl.jobs.session import Events, Session
 from accelctl.model.errors import Error
+from accelctl.model.job import Reference
+from accelctl.model.progress import ignore
 from accelctl.model.status import Status
-from accelctl.runner.rundir import NEVER_RAN
+from accelctl.runner.task.verdicts import NEVER_RAN
 
 
 @contextmanager
@@ -27,22 +27,35 @@ def failing_as_never_ran() -> Iterator[None]:
         raise
 
 
-def write_output(pieces: Iterable[Piece]) -> None:
-    for kind, data in pieces:
-        (sys.stdout if kind == "out" else sys.stderr).buffer.write(data)
-    sys.stdout.buffer.flush()
-    sys.stderr.buffer.flush()
+def write_output(kind: str, data: bytes) -> None:
+    (sys.stdout if kind == "out" else sys.stderr).buffer.write(data)
 
 
-def bring_home(client: Client, record: Record) -> bool:
-    """False if something that the job made has not come."""
+def stream(session: Session, reference: Reference, each_round: Callable[[Status], None] = ignore) -> Status:
+    """Shows a job's output as it comes, and says why when none does. Returns how the job ended."""
+    told = None
+
+    def end_round(status: Status) -> None:
+        nonlocal told
+        sys.stdout.buffer.flush()
+        sys.stderr.buffer.flush()
+        if status.state in ("pending", "unknown") and status.reason not in (None, told):
+            told = status.reason
+            say(describe(status))
+        each_round(status)
+
+    return session.follow([reference], Events(tell=say, output=write_output, each_round=end_round))[0]
+
+
+def bring_home(session: Session, job_id: str) -> bool:
+    """Fetches a job's outputs. Returns False if something that the job made has not come."""
     try:
         with showing_progress() as progress:
-            fetched = fetching.fetch(client, record, progress=progress)
+            fetched = fetching.fetch(session, session.store.get(job_id), progress=progress)
     except Error as error:
-        say(f"the outputs of {record.id} are not home: {error}\nRun `accelctl fetch {record.id}`.")
+        say(f"the outputs of {job_id} are not home: {error}\nRun `accelctl fetch {job_id}`.")
         return False
-    for problem in fetching.problems(record.id, fetched):
+    for problem in fetching.problems(job_id, fetched):
         warn(problem)
     return not fetched.refused
 

@@ -8,16 +8,14 @@ from functools import cache
 
 from accelctl.cli import dry_run, job_flags, outcome
 from accelctl.cli.status_words import describe
-from accelctl.cli.streaming import stream
 from accelctl.cli.terminal import say
 from accelctl.jobs import planning
 from accelctl.jobs.cancelling import cancel
-from accelctl.jobs.client import Client
 from accelctl.jobs.planning import Planned
 from accelctl.jobs.root_search import RootSearch, needs_other_root
-from accelctl.jobs.tracked import Tracked
-from accelctl.jobs.watcher import Watcher
+from accelctl.jobs.session import Session
 from accelctl.model.job import Reference
+from accelctl.model.progress import ignore
 from accelctl.model.status import Status, exit_code_of
 
 configure = job_flags.configure
@@ -39,62 +37,56 @@ def _noting_interrupts(noted: list[int]) -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-def _run_once(client: Client, planned: Planned, each_round: Callable[[Status], None] = lambda _: None) -> Tracked:
+def _run_once(session: Session, planned: Planned, each_round: Callable[[Status], None] = ignore) -> Status:
     """Submits the job, and shows its output until it ends."""
     interrupts: list[int] = []
     with outcome.failing_as_never_ran(), _noting_interrupts(interrupts):
-        record = job_flags.submit(client, planned, stays=True, interrupts=interrupts)
+        record = job_flags.submit(session, planned, stays=True, interrupts=interrupts)
     reference = Reference(record.id)
     try:
         if interrupts:
             raise KeyboardInterrupt
-        watcher = Watcher(client, [record])
-        if record.handle.place.get("moves"):
-            from accelctl.jobs.moving import mover
-
-            each_round = mover(client, record.handle, say)
-        stream(client, watcher, reference, each_round)
+        status = outcome.stream(session, reference, each_round)
     except KeyboardInterrupt:
         say(f"cancelling {record.id}")
-        say(describe(cancel(client, [reference], "it was cancelled with Ctrl-C")[0]))
+        say(describe(cancel(session, [reference], "it was cancelled with Ctrl-C")[0]))
         raise
     except BrokenPipeError:
         say(f"{record.id} goes on; `accelctl logs -f {record.id}` shows its output")
         raise
-    outcome.report_end(watcher.status(reference))
-    return watcher[record.id]
+    outcome.report_end(status)
+    return status
 
 
-def _run_under_other_roots(client: Client, planned: Planned, failed: Tracked) -> Tracked:
+def _run_under_other_roots(session: Session, planned: Planned, status: Status) -> Status:
     """For a job that never started, because the nodes cannot use the home directory."""
-    search = RootSearch(client, planned.backend, None if planned.staging.upload else planned.staging.workdir)
+    search = RootSearch(session, planned.backend, None if planned.staging.upload else planned.staging.workdir)
     keep_once = cache(lambda: say(search.keep()))
 
     def keep_if_started(status: Status) -> None:
         if status.started:
             keep_once()
 
-    job = failed
-    while needs_other_root(job.status()):
+    while needs_other_root(status):
         with outcome.failing_as_never_ran():
             if (backend := search.next_backend()) is None:
                 say(search.advice())
                 break
             say(f"trying again with its files in {search.root}")
-            again = planning.plan_again(client, backend, planned.job)
-        job = _run_once(client, again, keep_if_started)
-    return job
+            again = planning.plan_again(session, backend, planned.job)
+        status = _run_once(session, again, keep_if_started)
+    return status
 
 
 def run(args: argparse.Namespace) -> int:
     job_flags.refuse_lone_json(args)
     with outcome.failing_as_never_ran():
-        client = Client(may_prompt=True)
-        planned = job_flags.plan(client, args)
+        session = Session(may_prompt=True)
+        planned = job_flags.plan(session, args)
         if args.dry_run:
             return dry_run.print_plan(planned, args.json)
-    job = _run_once(client, planned)
-    if needs_other_root(job.status()) and not planned.backend.target.root:
-        job = _run_under_other_roots(client, planned, job)
-    is_home = outcome.bring_home(client, job.record)
-    return exit_code_of(job.status()) or int(not is_home)
+    status = _run_once(session, planned)
+    if needs_other_root(status) and not planned.backend.target.root:
+        status = _run_under_other_roots(session, planned, status)
+    is_home = outcome.bring_home(session, status.id)
+    return exit_code_of(status) or int(not is_home)

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from accelctl.cli import dry_run, job_flags, outcome
 from accelctl.cli.terminal import say, warn
-from accelctl.jobs.client import Client
 from accelctl.jobs.options import OPTIONS
 from accelctl.jobs.planning import Planned
-from accelctl.jobs.watcher import Watcher, wait
+from accelctl.jobs.session import Session
+from accelctl.jobs.watcher import Watcher
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.job import Reference
 from accelctl.model.status import exit_code_of
@@ -25,11 +25,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _join(args: argparse.Namespace) -> int:
     from accelctl.jobs.joining import open_terminal
 
-    given = [option.flag for option in OPTIONS if getattr(args, option.name) is not None] + ["--dry-run"] * args.dry_run
-    if given:
-        raise BadInput(f"--job joins a job as it is, so {given[0]} does not apply.")
-    client = Client()
-    return open_terminal(client, client.resolve(args.job), job_flags.command_in(args))
+    given = [option.flag for option in OPTIONS if getattr(args, option.name) is not None]
+    if given or args.dry_run:
+        raise BadInput(f"--job joins a job as it is, so {given[0] if given else '--dry-run'} does not apply.")
+    session = Session()
+    return open_terminal(session, session.resolve(args.job), job_flags.command_in(args))
 
 
 def _warn_if_still_there(planned: Planned) -> None:
@@ -44,19 +44,19 @@ def run(args: argparse.Namespace) -> int:
     with outcome.failing_as_never_ran():
         if args.job:
             return _join(args)
-        client = Client(may_prompt=True)
-        planned = job_flags.plan(client, args, interactive=True)
+        session = Session(may_prompt=True)
+        planned = job_flags.plan(session, args, interactive=True)
         if args.dry_run:
             return dry_run.print_plan(planned, args.json)
         if planned.plan.cost:
             say("making its VM, which takes a minute or two")
-        record = job_flags.submit(client, planned, stays=True)
+        record = job_flags.submit(session, planned, stays=True)
     if planned.plan.cost:
         _warn_if_still_there(planned)
-    watcher = Watcher(client, [record]).look()
-    (status,) = wait(watcher, [Reference(record.id)], _PATIENCE)
+    Watcher(session, [record]).look()  # the scheduler is asked at once, in case the shell left no result
+    (status,) = session.follow([Reference(record.id)], timeout=_PATIENCE)
     # A shell exits with the code of the last command typed, which needs no comment.
-    if not (status.state == "failed" and status.reason == f"it exited with code {status.exit_code}"):
+    if status.cause != "exit-code":
         outcome.report_end(status)
-    is_home = outcome.bring_home(client, watcher[record.id].record)
+    is_home = outcome.bring_home(session, record.id)
     return exit_code_of(status) or int(not is_home)

@@ -11,10 +11,11 @@ from accelctl.cli.terminal import print_fields, print_json
 from accelctl.jobs import gpu_use
 from accelctl.jobs.client import Client
 from accelctl.jobs.gpu_use import GpuUse
+from accelctl.jobs.options import as_flags, options_of
 from accelctl.jobs.watcher import watch
 from accelctl.model.status import Status
 from accelctl.model.units import format_money, format_size
-from accelctl.runner import ranges
+from accelctl.runner.store import ranges
 
 _SPARKS = "▁▂▃▄▅▆▇█"
 _SPARK_WIDTH = 32
@@ -54,8 +55,11 @@ def run(args: argparse.Namespace) -> int:
     reference = client.resolve(args.id)
     job = watch(client, [reference], by_task=True).look()[reference.job]
     status, uses = job.status(reference.task), gpu_use.read(client, job, reference.task)
+    asked = job.record.job
+    options = {"on": status.target, **options_of(asked)}
     if args.json:
-        print_json({**status._asdict(), "gpu_use": [use._asdict() for use in uses]})
+        request = {"command": asked.command, **({"lines": asked.lines} if asked.lines else {}), **options}
+        print_json({**status._asdict(), "gpu_use": [use._asdict() for use in uses], "request": request})
         return 0
     print_fields(
         {
@@ -73,6 +77,7 @@ def run(args: argparse.Namespace) -> int:
             "GPUs": ", ".join(status.gpus),
             **{f"GPU {number}": _describe_use(use, status) for number, use in enumerate(uses)},
             "Command": shlex.join(status.command),
+            "Request": as_flags(options),
             "Directory": status.workdir,
             "Submitted": _clock(status.submitted),
             "Started": _clock(status.started),

@@ -6,7 +6,7 @@ import sys
 
 from accelctl.cli import dry_run, job_flags
 from accelctl.cli.terminal import print_json, say
-from accelctl.jobs.client import Client
+from accelctl.jobs.session import Session
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,18 +14,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    client = Client(may_prompt=True)
-    planned = job_flags.plan(client, args)
+    session = Session(may_prompt=True)
+    planned = job_flags.plan(session, args)
     if args.dry_run:
         return dry_run.print_plan(planned, args.json)
-    record = job_flags.submit(client, planned)
-    if record.handle.place.get("moves"):
-        say(f"{record.id} waits in the first of those regions, since only `run` moves on. --zones chooses another")
+    record = job_flags.submit(session, planned)
+    if planned.plan.can_move:
+        say(f"{record.id} waits in the first of those regions. It moves on only while `wait` or `logs -f` follows it")
     try:
         if args.json:
             from accelctl.jobs.watcher import Watcher
 
-            print_json(Watcher(client, [record]).look(ask=False)[record.id].status()._asdict())
+            print_json(Watcher(session, [record]).look(ask=False)[record.id].status()._asdict())
         else:
             print(record.id)
         sys.stdout.flush()

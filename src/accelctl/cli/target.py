@@ -2,15 +2,17 @@
 
 import argparse
 import tomllib
+from collections.abc import Iterator
 from typing import Any
 
 from accelctl.backends import registry
 from accelctl.cli.parser import add_command, add_json_flag, verbs_under
 from accelctl.cli.terminal import print_json, print_table, printable, say
-from accelctl.jobs.client import Client
+from accelctl.doctor import target_check
+from accelctl.jobs.session import Session
 from accelctl.model.errors import BadInput
-from accelctl.ops import target_check
 from accelctl.settings import config, targets
+from accelctl.settings.targets import Target
 from accelctl.transport.host import LocalHost
 from accelctl.transport.ssh import Ssh
 
@@ -100,11 +102,19 @@ def _list(args: argparse.Namespace) -> int:
     return 0
 
 
+def _steps(session: Session, target: Target) -> Iterator[target_check.Step]:
+    if not registry.bills(target):
+        return target_check.check(session, target)
+    from accelctl.machines.setup import check_done
+
+    return target_check.try_each([("project", lambda: check_done(registry.open_cloud(target.name, session.settings)))])
+
+
 def _check(args: argparse.Namespace) -> int:
-    client = Client(may_prompt=True)
+    session = Session(may_prompt=True)
     steps = []
-    for target in registry.named_targets(args.name or registry.all_targets(client.settings), client.settings):
-        for step in target_check.check(client, target):
+    for target in registry.named_targets(args.name or registry.all_targets(session.settings), session.settings):
+        for step in _steps(session, target):
             steps.append({"target": target.name, **step._asdict()})
             if not args.json:
                 print(
@@ -118,7 +128,7 @@ def _check(args: argparse.Namespace) -> int:
 
 def _login(args: argparse.Namespace) -> int:
     target = config.load().target(args.name)
-    if target.backend == "google" or target.machine:
+    if registry.bills(target) or target.machine:
         raise BadInput(f"{target.name} uses your Google login, which `gcloud auth login` renews.")
     if not target.ssh:
         raise BadInput(f"{target.name} is on this machine, so there is nothing to log in to.")

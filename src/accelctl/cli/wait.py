@@ -4,9 +4,8 @@ import argparse
 
 from accelctl.cli import outcome
 from accelctl.cli.parser import add_duration, add_json_flag
-from accelctl.cli.terminal import print_json
-from accelctl.jobs.client import Client
-from accelctl.jobs.watcher import wait, watch
+from accelctl.cli.terminal import print_json, say
+from accelctl.jobs.session import Events, Session
 from accelctl.model.status import exit_code_of
 
 #: As timeout(1) does.
@@ -20,15 +19,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    client = Client()
-    references = [client.resolve(each) for each in args.ids]
-    watcher = watch(client, references)
-    statuses = wait(watcher, references, args.timeout)
+    session = Session()
+    references = [session.resolve(each) for each in args.ids]
+    statuses = session.follow(references, Events(tell=say), args.timeout)
     are_home = True
     for reference, status in zip(references, statuses, strict=True):
         outcome.report_end(status)
         if status.finished and reference.task is None:
-            are_home &= outcome.bring_home(client, watcher[reference.job].record)
+            are_home &= outcome.bring_home(session, reference.job)
     if args.json:
         print_json([status._asdict() for status in statuses])
     if not all(status.finished for status in statuses):

@@ -4,8 +4,8 @@ import argparse
 
 from accelctl.cli.findings import print_findings
 from accelctl.cli.parser import add_json_flag
+from accelctl.doctor.job_checks import why
 from accelctl.jobs.client import Client
-from accelctl.jobs.why import why
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -1,31 +1,123 @@
 """The routes. A GET reads; whatever changes anything is a POST."""
 
+import json
 import mimetypes
 import os
-from collections.abc import Callable
-from typing import Any
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple
 
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.responses import FileResponse
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 from starlette.staticfiles import StaticFiles
 
-from accelctl.api.live.accelerators import list_targets
-from accelctl.api.live.board import parse_filter
-from accelctl.api.live.session import Session
 from accelctl.console import terminal
-from accelctl.console.exchange import Call, endpoint, refuse
 from accelctl.console.guard import LAUNCH_PATH, Guard, Keys
+from accelctl.console.live.accelerators import AcceleratorMap, list_targets
+from accelctl.console.live.answers import Answers, NotYet
+from accelctl.console.live.board import Board, parse_filter
+from accelctl.console.live.health import Health
+from accelctl.console.live.job_changes import JobChanges
+from accelctl.console.live.job_view import JobViews
+from accelctl.console.live.machines import Machines
+from accelctl.console.live.operations import Operations, describe
 from accelctl.jobs.options import OPTIONS
-from accelctl.model.errors import BadInput
+from accelctl.model.errors import BadInput, Error, Unreachable, Unsatisfiable
+from accelctl.model.plain import plain
+
+
+class ConsoleState:
+    def __init__(self) -> None:
+        self.answers = Answers()
+        self.operations = Operations(changed=self.answers.forget)
+        self.accelerators = AcceleratorMap(self.answers)
+        self.board = Board(self.answers)
+        self.jobs = JobViews(self.answers, self.board)
+        self.job_changes = JobChanges(self.operations)
+        self.machines = Machines(self.answers, self.operations)
+        self.health = Health(self.answers, self.operations)
+
+
+MOST_BODY_BYTES = 1 << 20
+_CODES = ((BadInput, 400), (Unsatisfiable, 422), (Unreachable, 503), (Error, 502), (Exception, 500))
+_REQUIRED: Any = object()
+_KINDS = {str: "text", list: "a list", dict: "an object", bool: "true or false", float: "a number", int: "a number"}
+
+
+class Call(NamedTuple):
+    path: Mapping[str, Any]
+    query: Mapping[str, str]
+    body: Mapping[str, Any]
+
+    def number(self, name: str) -> int | None:
+        """From the query."""
+        if name in self.query and not re.fullmatch(r"[0-9]{1,15}", self.query[name]):
+            raise BadInput(f"{name} must be a whole number.")
+        return int(self.query[name]) if name in self.query else None
+
+    def field(self, name: str, *kinds: type, default: Any = _REQUIRED) -> Any:
+        """From the body."""
+        value = self.body.get(name)
+        if value is None and default is not _REQUIRED:
+            return default
+        if not isinstance(value, kinds):
+            raise BadInput(f"{name} must be {' or '.join(dict.fromkeys(_KINDS[kind] for kind in kinds))}.")
+        return value
+
+
+def reply(value: Any, code: int = 200) -> Response:
+    # In ASCII, since a name from a file system may hold what UTF-8 cannot.
+    return Response(json.dumps(plain(value)), code, media_type="application/json")
+
+
+async def _body_of(request: Request) -> Mapping[str, Any]:
+    data = b""
+    async for piece in request.stream():
+        data += piece
+        if len(data) > MOST_BODY_BYTES:
+            raise HTTPException(413, f"a request is at most {MOST_BODY_BYTES >> 20} MiB.")
+    try:
+        body = json.loads(data or b"{}")
+    except (ValueError, RecursionError):
+        body = None
+    if not isinstance(body, dict):
+        raise HTTPException(400, "the body must be a JSON object.")
+    return body
+
+
+def endpoint(handler: Callable[[Call], Any]) -> Callable[[Request], Awaitable[Response]]:
+    def answer(call: Call) -> Response:
+        try:
+            return reply(handler(call))
+        except HTTPException:
+            raise
+        except NotYet:
+            return reply({"waiting": True}, 202)
+        except Exception as error:
+            return reply({"error": describe(error)}, next(code for kind, code in _CODES if isinstance(error, kind)))
+
+    async def serve(request: Request) -> Response:
+        body = await _body_of(request) if request.method == "POST" else {}
+        return await run_in_threadpool(answer, Call(request.path_params, request.query_params, body))
+
+    return serve
+
+
+def refuse(_request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return reply({"error": error.detail}, error.status_code)
+
 
 _STATIC = os.path.join(os.path.dirname(__file__), "static")
 _PAGE_SIZE = 50
 _Handlers = dict[str, Callable[[Call], Any]]
 
 
-def reads(live: Session) -> _Handlers:
+def reads(live: ConsoleState) -> _Handlers:
     def jobs(call: Call) -> Any:
         wanted = parse_filter(*(call.query.get(name, "") for name in ("state", "target", "search")))
         size = call.number("limit")
@@ -42,7 +134,9 @@ def reads(live: Session) -> _Handlers:
     return {
         "/api/targets": lambda _: {"targets": list_targets()},
         "/api/accelerators": lambda call: live.accelerators.of(call.query.get("target", "")),
-        "/api/job-options": lambda _: {"options": OPTIONS},
+        "/api/job-options": lambda _: {
+            "options": [{key: getattr(each, key) for key in ("name", "metavar", "help", "kind")} for each in OPTIONS]
+        },
         "/api/jobs": jobs,
         "/api/jobs/{id}": lambda call: live.jobs.detail(call.path["id"]),
         "/api/jobs/{id}/log": log,
@@ -58,7 +152,7 @@ def reads(live: Session) -> _Handlers:
     }
 
 
-def changes(live: Session, keys: Keys) -> _Handlers:
+def changes(live: ConsoleState, keys: Keys) -> _Handlers:
     def launch(call: Call) -> Any:
         if secret := keys.redeem(call.field("token", str)):
             return {"secret": secret}
@@ -92,7 +186,7 @@ def changes(live: Session, keys: Keys) -> _Handlers:
     }
 
 
-def application(live: Session, keys: Keys) -> Guard:
+def application(live: ConsoleState, keys: Keys) -> Guard:
     # A browser runs no module of another type, and some systems' tables lack these.
     for suffix in (".js", ".mjs"):
         mimetypes.add_type("text/javascript", suffix)

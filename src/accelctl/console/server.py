@@ -5,10 +5,8 @@ import socket
 
 import uvicorn
 
-from accelctl.api.live.session import Session
-from accelctl.console.exchange import MOST_BODY_BYTES
 from accelctl.console.guard import Keys
-from accelctl.console.routes import application
+from accelctl.console.routes import MOST_BODY_BYTES, ConsoleState, application
 from accelctl.model.errors import BadInput
 
 ADDRESS = "127.0.0.1"
@@ -17,7 +15,7 @@ ADDRESS = "127.0.0.1"
 class Server:
     def __init__(self, port: int) -> None:
         """With 0, any free port. Browsers that connect are kept waiting until `run`."""
-        self.live = Session()
+        self.live = ConsoleState()
         self._keys = Keys()
         try:
             self._listener = socket.create_server((ADDRESS, port))

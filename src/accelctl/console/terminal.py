@@ -13,9 +13,9 @@ from typing import Any
 from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from accelctl.api.live import machines
-from accelctl.api.live.answers import Query
-from accelctl.api.live.operations import describe
+from accelctl.console.live import machines
+from accelctl.console.live.answers import Query
+from accelctl.console.live.operations import describe
 
 PROTOCOL = "accelctl"
 #: With the terminal as its own, ssh can ask for a passphrase, hears of a new size, and ends when it is closed.

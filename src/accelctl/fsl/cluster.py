@@ -6,29 +6,29 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
-from accelctl.fsl.classes import Wanted
-from accelctl.fsl.config import Config
+from accelctl.fsl.classes import Coprocessor
+from accelctl.fsl.config import FslConfig
 from accelctl.fsl.options import Options, is_true
 from accelctl.fsl.queues import Choice
 from accelctl.model.errors import BadInput
 from accelctl.model.job import NativeDependency
-from accelctl.runner import facts
+from accelctl.runner.probe import facts
 
 #: How often a job that loses its node is started again. It is Slurm's own limit.
 REQUEUES = 5
 
 
-class Order(NamedTuple):
+class Submission(NamedTuple):
     """A request, and the queue that the site's configuration gives it."""
 
-    config: Config
+    config: FslConfig
     options: Options
-    gpus: Wanted | None
+    gpus: Coprocessor | None
     choice: Choice
     environ: Mapping[str, str]
 
 
-def passes_time(config: Config, environ: Mapping[str, str]) -> bool:
+def passes_time(config: FslConfig, environ: Mapping[str, str]) -> bool:
     return bool(config.rules["set_time_limit"]) and not is_true(environ.get("FSLSUB_NOTIMELIMIT"))
 
 
@@ -37,14 +37,14 @@ def held_ids(text: str | None) -> list[str]:
     return list(dict.fromkeys(each for each in re.split(r"[,\s]+", text or "") if each not in ("", "-1")))
 
 
-def holds(order: Order, jobs: Iterable[str], kind: Literal["any", "ok"]) -> tuple[NativeDependency, ...]:
+def holds(order: Submission, jobs: Iterable[str], kind: Literal["any", "ok"]) -> tuple[NativeDependency, ...]:
     """On those jobs, and on the arrays of --array_hold."""
     by_task: Literal["any", "ok", "each"] = "each" if order.config.rules["array_holds"] else kind
     arrays = (NativeDependency(each, by_task) for each in held_ids(order.options.array_hold))
     return (*(NativeDependency(each, kind) for each in jobs), *arrays)
 
 
-def mail_events(order: Order) -> list[str]:
+def mail_events(order: Submission) -> list[str]:
     """In the scheduler's words. None where the site sends no mail."""
     rules = order.config.rules
     asked = (order.options.mailoptions or rules["mail_mode"] or "n") if rules["mail_support"] else ""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from accelctl.fsl import config_file, schema
+from accelctl.fsl import config_file
 from accelctl.fsl.config_file import BadConfig, ConfigFile
 
 Table = Mapping[str, Any]
@@ -13,7 +13,7 @@ Table = Mapping[str, Any]
 TARGETS = {"shell": "local", "slurm": "slurm", "sge": "gridengine"}
 
 
-class Config(NamedTuple):
+class FslConfig(NamedTuple):
     values: Table
     #: The files that it came from; none if there are only the defaults.
     paths: tuple[str, ...] = ()
@@ -39,7 +39,7 @@ class Config(NamedTuple):
     def coprocessor(self, name: str) -> Table:
         return dict(self.values["coproc_opts"].get(name, {}))
 
-    def using(self, method: str) -> "Config":
+    def using(self, method: str) -> "FslConfig":
         return self._replace(values={**self.values, "method": method})
 
 
@@ -74,7 +74,7 @@ def _check(values: Table, files: Sequence[ConfigFile]) -> None:
     if values["method"] not in TARGETS:
         raise fault("method", problem=f"must be one of {', '.join(TARGETS)}, not {values['method'] or ''!r}")
     for name, queue in values["queues"].items():
-        for key in schema.QUEUE_NEEDS:
+        for key in config_file.QUEUE_NEEDS:
             if key not in queue or (queue[key] is None and key != "slot_size"):
                 raise fault("queues", name, key, problem="is missing")
             if (queue[key] or 0) < 0:
@@ -88,9 +88,9 @@ def _check(values: Table, files: Sequence[ConfigFile]) -> None:
             raise fault("coproc_opts", name, "default_class", problem=f"must be one of {', '.join(classes)}")
 
 
-def load(environ: Mapping[str, str] = os.environ) -> Config:
-    files, values = _files(environ), schema.DEFAULTS
+def load(environ: Mapping[str, str] = os.environ) -> FslConfig:
+    files, values = _files(environ), config_file.DEFAULTS
     for file in files:
         values = merged(values, file.values)
     _check(values, files)
-    return Config(values, tuple(file.path for file in files))
+    return FslConfig(values, tuple(file.path for file in files))

@@ -5,10 +5,108 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from accelctl.fsl import schema
 from accelctl.fsl.programs import TYPOGRAPHY
 from accelctl.model.errors import BadInput, Error
 from accelctl.settings.textfile import read_text
+
+#: In a table of kinds: any name, such as a queue's.
+ANY = "*"
+NUMBER, WHOLE, SWITCH, TEXT, TEXTS = "a number", "a whole number", "true or false", "text", "a list"
+#: Text whose letter case means nothing.
+KEYWORD = "a word"
+#: Text, or false for none.
+TEXT_OR_OFF = "a name or false"
+#: A name counts as true, as it does for the original.
+SWITCH_OR_NAME = "true, false or a name"
+QUEUE_NEEDS = ("time", "max_size", "slot_size", "max_slots")
+
+
+def _all(kind: str, names: str) -> dict[str, Any]:
+    return dict.fromkeys(names.split(), kind)
+
+
+_METHOD = {
+    **_all(SWITCH, "queues copy_environment script_conf array_holds array_limit projects warn_missing_coprocessor"),
+    **_all(SWITCH, "set_time_limit mail_support keep_jobscript preserve_modules allow_nested_queuing"),
+    **_all(SWITCH, "notify_ram_usage has_parallel_envs memory_in_gb strict_dependencies strict_dependancies map_ram"),
+    **_all(SWITCH, "thread_ram_divide set_hard_time job_priorities job_resources run_parallel log_to_file"),
+    **_all(TEXTS, "add_module_paths export_vars ram_resources parallel_disable_matches"),
+    **_all(TEXT_OR_OFF, "mail_mode large_job_split_pe affinity_type affinity_control"),
+    **_all(WHOLE, "min_priority max_priority"),
+    "mail_modes": {ANY: TEXTS},
+}
+_COPROCESSOR = {
+    **_all(SWITCH, "classes include_more_capable uses_modules filter_queue_capability"),
+    **_all(SWITCH, "no_binding set_visible"),
+    **_all(TEXT_OR_OFF, "resource default_class module_parent presence_test account account_auto_pattern"),
+    **_all(TEXT_OR_OFF, "class_resource uses_pe"),
+    "class_constraint": SWITCH_OR_NAME,
+    "class_types": {ANY: {"resource": TEXT, "capability": NUMBER}},
+}
+_QUEUE = {
+    **_all(NUMBER, "time max_size slot_size group priority"),
+    **_all(SWITCH, "multi_queue smt map_ram"),
+    "max_slots": WHOLE,
+    #: It counts by being there, whatever its value.
+    "default": None,
+    "parallel_envs": TEXTS,
+    "copros": {ANY: {"max_quantity": WHOLE, "classes": TEXTS, "exclusive": SWITCH}},
+}
+KINDS = {
+    "method": KEYWORD,
+    "modulecmd": TEXT_OR_OFF,
+    **_all(TEXTS, "export_vars thread_control silence_warnings"),
+    "method_opts": dict.fromkeys(("shell", "slurm", "sge", ANY), _METHOD),
+    "coproc_opts": {ANY: _COPROCESSOR},
+    "queues": {ANY: _QUEUE},
+}
+
+
+def _switches(on: str, off: str) -> dict[str, bool]:
+    return {**dict.fromkeys(on.split(), True), **dict.fromkeys(off.split(), False)}
+
+
+_CLUSTER = {
+    **_switches(
+        "queues copy_environment script_conf array_holds array_limit projects warn_missing_coprocessor",
+        "set_time_limit mail_support keep_jobscript preserve_modules allow_nested_queuing",
+    ),
+    "mail_mode": "n",
+    "add_module_paths": [],
+    "export_vars": [],
+}
+DEFAULTS: dict[str, Any] = {
+    "method": "shell",
+    "modulecmd": False,
+    "export_vars": [],
+    "thread_control": [f"{library}_NUM_THREADS" for library in ("OMP", "MKL", "MKL_DOMAIN", "OPENBLAS", "GOTO")],
+    "silence_warnings": ["cuda"],
+    "method_opts": {
+        "shell": {**_switches("run_parallel log_to_file", "queues"), "parallel_disable_matches": ["*_gpu"]},
+        "slurm": {
+            **_CLUSTER,
+            **_switches("notify_ram_usage", "has_parallel_envs memory_in_gb strict_dependencies"),
+            "mail_modes": {"b": ["BEGIN"], "e": ["END"], "a": ["FAIL", "REQUEUE"], "f": ["ALL"], "n": ["NONE"]},
+        },
+        "sge": {
+            **_CLUSTER,
+            **_switches(
+                "has_parallel_envs map_ram thread_ram_divide set_hard_time job_priorities job_resources use_jobscript",
+                "notify_ram_usage architecture",
+            ),
+            "mail_modes": {"b": ["b"], "e": ["e"], "a": ["a"], "f": ["a", "e", "b"], "n": ["n"]},
+            "ram_resources": ["m_mem_free", "h_vmem"],
+            "large_job_split_pe": "openmp",
+            "affinity_type": "linear",
+            "affinity_control": "slots",
+            "min_priority": -1023,
+            "max_priority": 0,
+        },
+    },
+    "coproc_opts": {"cuda": {"presence_test": "nvidia-smi", "uses_modules": False, "module_parent": "cuda"}},
+    "queues": {},
+}
+
 
 Path = tuple[str, ...]
 
@@ -54,8 +152,8 @@ class _Reader:
             return None
         if isinstance(node, yaml.MappingNode) and not isinstance(kind, str):
             return self._table(node, kind or {}, key)
-        if isinstance(node, yaml.SequenceNode) and kind in (None, schema.TEXTS):
-            items = [self.read(each, kind and schema.TEXT, (*key, str(n))) for n, each in enumerate(node.value, 1)]
+        if isinstance(node, yaml.SequenceNode) and kind in (None, TEXTS):
+            items = [self.read(each, kind and TEXT, (*key, str(n))) for n, each in enumerate(node.value, 1)]
             return [each for each in items if each is not None]
         if isinstance(kind, dict) and not node.value:
             return None
@@ -80,9 +178,9 @@ class _Reader:
             self.file.lines[*key, name] = name_node.start_mark.line + 1
             if name in own:
                 raise self.file.fault((*key, name), "is given twice")
-            kind = kinds.get(name, kinds.get(schema.ANY))
+            kind = kinds.get(name, kinds.get(ANY))
             own[name] = self.read(value, kind, (*key, name))
-            if own[name] is None and (isinstance(kind, dict) or kind == schema.TEXTS):
+            if own[name] is None and (isinstance(kind, dict) or kind == TEXTS):
                 own[name] = {} if isinstance(kind, dict) else []
         return {**inherited, **own}
 
@@ -91,21 +189,21 @@ class _Reader:
         is_whole = re.fullmatch(r"[-+]?[0-9]{1,15}", text)
         if kind and TYPOGRAPHY.search(text):
             raise self.file.fault(key, "has curly quotes or a no-break space")
-        if kind == schema.SWITCH_OR_NAME:
+        if kind == SWITCH_OR_NAME:
             return switch is not False and text not in ("", "0", "None")
-        if kind == schema.TEXT_OR_OFF:
+        if kind == TEXT_OR_OFF:
             return False if switch is False or text == "None" else text
-        if kind == schema.KEYWORD:
+        if kind == KEYWORD:
             return text.lower()
-        if kind in (schema.TEXT, schema.TEXTS):
-            return text if kind == schema.TEXT else [text] * (switch is not False)
-        if kind in (None, schema.SWITCH) and switch is not None:
+        if kind in (TEXT, TEXTS):
+            return text if kind == TEXT else ([text] if switch is not False else [])
+        if kind in (None, SWITCH) and switch is not None:
             return switch
-        if kind == schema.SWITCH and text in ("0", "1"):
+        if kind == SWITCH and text in ("0", "1"):
             return text == "1"
-        if kind != schema.SWITCH and is_whole:
+        if kind != SWITCH and is_whole:
             return int(text)
-        if kind in (None, schema.NUMBER) and re.fullmatch(r"[-+]?[0-9]{0,15}\.[0-9]+", text):
+        if kind in (None, NUMBER) and re.fullmatch(r"[-+]?[0-9]{0,15}\.[0-9]+", text):
             return float(text)
         if kind is None or text == "None":
             return text if kind is None else None
@@ -141,7 +239,7 @@ def read(path: str) -> ConfigFile:
     try:
         loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader) if is_shallow else yaml.SafeLoader
         top = yaml.compose(text, Loader=loader)
-        return reader.file._replace(values=(top and reader.read(top, schema.KINDS, ())) or {})
+        return reader.file._replace(values=(top and reader.read(top, KINDS, ())) or {})
     except yaml.YAMLError as error:
         raise _syntax_fault(path, text, error) from None
     except RecursionError:

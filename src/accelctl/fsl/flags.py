@@ -81,7 +81,7 @@ def _long(written: str) -> Flag:
     if len(matches) > 1:
         raise BadInput(f"--{written} could be {' or '.join('--' + name for name in matches)}.")
     if not matches:
-        hint = did_you_mean(written, _BY_NAME).replace("mean ", "mean --")
+        hint = did_you_mean(written, _BY_NAME, "--")
         raise BadInput(f"unknown option --{written}.{hint or ' See --help.'}")
     return _BY_NAME[matches[0]]
 
@@ -141,6 +141,7 @@ def usage() -> str:
     lines += ["Submits a job and prints its id. With no cluster, runs it and waits.", "", "options:"]
     for flag in FLAGS:
         if flag.meaning:
-            written = f"{f'-{flag.letter}, ' * bool(flag.letter)}--{flag.name} {flag.value}"
+            short = f"-{flag.letter}, " if flag.letter else ""
+            written = f"{short}--{flag.name} {flag.value}"
             lines.append(f"  {written:<35} {flag.meaning}")
     return "\n".join(lines)

@@ -1,20 +1,93 @@
 """Completes a job for a Grid Engine site."""
 
 import math
+import os
+import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
-from accelctl.backends.gridengine.site import parse_complexes
-from accelctl.backends.replies import PATIENCE
-from accelctl.fsl import cluster, gridengine_options, queues
-from accelctl.fsl.classes import Wanted
-from accelctl.fsl.cluster import Order
-from accelctl.fsl.gridengine_options import Option
+from accelctl.backends.forms import PATIENCE
+from accelctl.backends.gridengine.cell_files import parse_complexes
+from accelctl.backends.gridengine.placement.choice import gpu_share
+from accelctl.fsl import cluster, queues
+from accelctl.fsl.classes import Coprocessor
+from accelctl.fsl.cluster import REQUEUES, Submission, held_ids
+from accelctl.fsl.environment import exported
 from accelctl.fsl.options import is_true
+from accelctl.fsl.work import literal, log_paths
 from accelctl.model.errors import BadInput, Unsatisfiable
-from accelctl.model.job import Job, NativeDependency
-from accelctl.placement.gridengine import gpu_share
-from accelctl.runner import commands
+from accelctl.model.job import Array, Job, NativeDependency, parse_array
+from accelctl.runner.system import commands
+
+#: An option's name, then its values.
+Option = tuple[str, ...]
+
+#: These are read after the others, or say what holds anyway.
+_SET_ASIDE = ("-o", "-e", "-j", "-tc", "-S", "-cwd", "-terse", "-notify", "-b", "-shell", "-C")
+#: With these, no job would be queued, qsub would not return, or the option would be dropped.
+_REFUSED = ("-verify", "-help", "-@", "-sync", "-i")
+
+
+def parse(words: Sequence[str]) -> list[Option]:
+    options: list[Option] = []
+    for word in words:
+        if re.match("-[A-Za-z@]", word):
+            options.append((word,))
+        elif options:
+            options[-1] += (word,)
+        else:
+            raise BadInput(f"{word!r} is not one of qsub's options. Write, for example, --extra='-l scratch=10G'.")
+    return options
+
+
+def subject(option: Option) -> str:
+    """Two options on one subject cannot both hold."""
+    return option[0] + (option[-1].partition("=")[0] if option[0] in ("-l", "-v", "-ac") else "")
+
+
+def _pattern(path: str, usual: str, job: Job, environ: Mapping[str, str]) -> str:
+    meanings = {"JOB_ID": "{id}", "TASK_ID": "{task}", "JOB_NAME": literal(job.name)}
+    meanings.update({name: literal(environ.get(name, "")) for name in ("HOME", "USER")})
+    filled = re.sub(rf"\$({'|'.join(meanings)})", lambda found: meanings[found[1]], literal(path))
+    full = os.path.join(literal(job.workdir), filled)
+    return os.path.join(full, os.path.basename(usual)) if full.endswith("/") or os.path.isdir(full) else full
+
+
+def _with_option(job: Job, option: Option, environ: Mapping[str, str]) -> Job:
+    name, value = option[0], option[-1]
+    if name in _REFUSED and value not in ("n", "no", os.devnull):
+        raise BadInput(f"qsub's option {name} cannot be used through fsl_sub.")
+    if name in ("-hold_jid", "-hold_jid_ad"):
+        holds = (NativeDependency(each, "any" if name == "-hold_jid" else "each") for each in held_ids(value))
+        return job._replace(after_native=(*job.after_native, *holds))
+    if name == "-t":
+        return job._replace(array=parse_array(f"{value}-{value}" if value.isdecimal() else value))
+    if name == "-v":
+        return job._replace(env=(*job.env, *exported(value.split(","), environ).items()))
+    changed = {
+        "-N": job._replace(name=value),
+        "-q": job._replace(queue=value),
+        "-P": job._replace(account=value),
+        "-V": job._replace(inherits_env=True),
+        "-wd": job._replace(workdir=os.path.join(job.workdir, value)),
+        "-r": job._replace(retries=REQUEUES * is_true(value)),
+    }
+    return changed.get(name) or (job if name in _SET_ASIDE else job._replace(native=(*job.native, *option)))
+
+
+def absorb(job: Job, options: Sequence[Option], environ: Mapping[str, str]) -> Job:
+    """Those that a Job has a field for go there, and the others are passed on, a word at a time."""
+    for option in options:
+        job = _with_option(job, option, environ)
+    last = {option[0]: option[-1] for option in options}
+    if job.array and last.get("-tc", "").isdecimal():
+        job = job._replace(array=Array(job.array.tasks, int(last["-tc"]) or None))
+    out, err = (
+        _pattern(last[name], usual, job, environ) if name in last else usual
+        for name, usual in zip(("-o", "-e"), job.log_paths or log_paths(job, None), strict=True)
+    )
+    return job._replace(log_paths=(out, out if is_true(last.get("-j")) else err))
+
 
 #: A resource map grants names such as `gpu0 v100_1` or UUIDs; any other resource gives its amount, such as `2.000000`.
 #: The job's preparation keeps `accelctl_gpus` as its devices.
@@ -26,7 +99,7 @@ if [ -n "$accelctl_granted" ]; then
 fi"""
 
 
-def _gpu_amount(gpus: Wanted, slots: int) -> str:
+def _gpu_amount(gpus: Coprocessor, slots: int) -> str:
     """Most sites' consumables count for each slot, so `gpu=2` with two slots would book four cards."""
     listing = commands.run_all([["qconf", "-sc"]], PATIENCE)[0]["out"] if slots > 1 else ""
     counter = next((each for each in parse_complexes(listing).values() if gpus.resource in each[:2]), None)
@@ -36,7 +109,7 @@ def _gpu_amount(gpus: Wanted, slots: int) -> str:
     return share
 
 
-def _requests(order: Order, slots: int) -> list[str]:
+def _requests(order: Submission, slots: int) -> list[str]:
     config, options, gpus, _, _ = order
     requests = []
     if gpus:
@@ -51,7 +124,7 @@ def _requests(order: Order, slots: int) -> list[str]:
     return [*requests, *options.resource]
 
 
-def _time_limit(order: Order) -> int | None:
+def _time_limit(order: Submission) -> int | None:
     config, options, _, choice, environ = order
     if options.jobtime and cluster.passes_time(config, environ):
         return options.jobtime * 60
@@ -61,7 +134,7 @@ def _time_limit(order: Order) -> int | None:
     return min((int(queue["time"] * 60) for queue in choice.described), default=None) or None
 
 
-def _manners(order: Order, slots: int) -> list[Option]:
+def _manners(order: Submission, slots: int) -> list[Option]:
     """Binding, priority and mail."""
     rules, options, gpus = order.config.rules, order.options, order.gpus
     found: list[Option] = []
@@ -77,14 +150,14 @@ def _manners(order: Order, slots: int) -> list[Option]:
     return found
 
 
-def _site_options(order: Order) -> list[Option]:
+def _site_options(order: Submission) -> list[Option]:
     parallel_env = queues.parallel_env(order.config, order.options, order.gpus, order.choice.slots)
     slots = order.choice.slots if parallel_env else 1
     found: list[Option] = [("-pe", parallel_env, str(slots)), ("-R", "y")] if parallel_env else []
     return [*found, *(("-l", each) for each in _requests(order, slots)), *_manners(order, slots)]
 
 
-def _holds(order: Order, is_verbatim: bool) -> tuple[NativeDependency, ...]:
+def _holds(order: Submission, is_verbatim: bool) -> tuple[NativeDependency, ...]:
     """Grid Engine has no hold that needs success, so only a job that accelctl places can have one."""
     ids = cluster.held_ids(order.options.jobhold)
     is_strict = not is_verbatim and is_true(order.environ.get("FSLSUB_STRICTDEPS"))
@@ -93,7 +166,7 @@ def _holds(order: Order, is_verbatim: bool) -> tuple[NativeDependency, ...]:
     return cluster.holds(order, ids, "ok" if is_strict else "any")
 
 
-def complete(job: Job, order: Order, warn: Callable[[str], None]) -> Job:
+def complete(job: Job, order: Submission, warn: Callable[[str], None]) -> Job:
     _, options, gpus, choice, environ = order
     job = job._replace(
         queue=",".join(choice.names) or None,
@@ -108,13 +181,13 @@ def complete(job: Job, order: Order, warn: Callable[[str], None]) -> Job:
     ours: list[Option] = _site_options(order) if job.verbatim else [("-l", each) for each in options.resource]
     if options.parallel_env and not job.verbatim:
         ours.append(("-pe", options.parallel_env, str(choice.slots)))
-    for extras in map(gridengine_options.parse, cluster.extra_words(options, environ)):
-        subjects = set(map(gridengine_options.subject, extras))
+    for extras in map(parse, cluster.extra_words(options, environ)):
+        subjects = set(map(subject, extras))
         if gpus and f"-l{gpus.rules.get('class_resource')}" in subjects:
             warn("an extra option replaces the request that chooses the coprocessor's class")
-        ours = [*(each for each in ours if gridengine_options.subject(each) not in subjects), *extras]
+        ours = [*(each for each in ours if subject(each) not in subjects), *extras]
     if any("h_rt=" in each[-1] for each in ours):
         job = job._replace(time_limit=None)
-    job = gridengine_options.absorb(job, ours, environ)
+    job = absorb(job, ours, environ)
     # With no queues in fsl_sub.yml they are read as --native is, which splits them again.
     return job if job.verbatim or not job.native else job._replace(native=(shlex.join(job.native),))

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from accelctl.fsl.classes import Wanted
-from accelctl.fsl.config import Config, Table
+from accelctl.fsl.classes import Coprocessor
+from accelctl.fsl.config import FslConfig, Table
 from accelctl.fsl.options import Options
 from accelctl.model.errors import BadInput, Unsatisfiable, did_you_mean
 
@@ -23,9 +23,9 @@ class Choice(NamedTuple):
 
 
 class _Request(NamedTuple):
-    config: Config
+    config: FslConfig
     options: Options
-    gpus: Wanted | None
+    gpus: Coprocessor | None
 
     @property
     def least_slots(self) -> int:
@@ -37,7 +37,7 @@ class _Request(NamedTuple):
         return max(self.least_slots, math.ceil(ram / size) if ram and size and splits else 1)
 
 
-def parallel_env(config: Config, options: Options, gpus: Wanted | None, slots: int) -> str | None:
+def parallel_env(config: FslConfig, options: Options, gpus: Coprocessor | None, slots: int) -> str | None:
     """None where the site has none, or the job needs none."""
     if not config.rules["has_parallel_envs"]:
         return None
@@ -49,7 +49,7 @@ def parallel_env(config: Config, options: Options, gpus: Wanted | None, slots: i
     return for_gpus or config.rules.get("large_job_split_pe") or None
 
 
-def _lacks_gpus(queue: Table, gpus: Wanted) -> str | None:
+def _lacks_gpus(queue: Table, gpus: Coprocessor) -> str | None:
     offer = queue["copros"][gpus.name]
     if gpus.classes and not gpus.held_by(queue):
         return f"has class {', '.join(offer['classes'])}, and the job asks for {' or '.join(gpus.classes)}"
@@ -105,7 +105,9 @@ def _chosen(request: _Request) -> tuple[list[str], int]:
     if not able:
         ram = options.jobram or 0
         in_megabytes = ram > max([PLAUSIBLE_GB, *(queue["max_size"] for queue in candidates.values())])
-        raise _refusal(faults, f"-R is in GB. For {ram} MB, write -R {math.ceil(ram / 1024)}." * in_megabytes)
+        raise _refusal(
+            faults, (f"-R is in GB. For {ram} MB, write -R {math.ceil(ram / 1024)}." if in_megabytes else "")
+        )
     defaults = [name for name, queue in candidates.items() if "default" in queue and not _unequipped(queue, request)]
     fit = able if options.jobtime else [name for name in able if name in defaults] or able
     positions = list(request.config.queues)
@@ -121,7 +123,7 @@ def _chosen(request: _Request) -> tuple[list[str], int]:
     return chosen, request.slots(candidates[chosen[0]], not request.gpus)
 
 
-def _described(config: Config, names: tuple[str, ...]) -> dict[str, Table]:
+def _described(config: FslConfig, names: tuple[str, ...]) -> dict[str, Table]:
     """A key of the configuration may be a list of queues."""
     by_name = {each.strip().partition("@")[0]: queue for key, queue in config.queues.items() for each in key.split(",")}
     by_name.update(config.queues)
@@ -163,7 +165,9 @@ def forced_by(environ: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(environ.get("FSLSUB_OVERRIDE_QUEUE", "").replace(":", " ").replace(",", " ").split())
 
 
-def choose(config: Config, options: Options, gpus: Wanted | None, forced: tuple[str, ...], passes_time: bool) -> Choice:
+def choose(
+    config: FslConfig, options: Options, gpus: Coprocessor | None, forced: tuple[str, ...], passes_time: bool
+) -> Choice:
     """`forced` queues are taken unchecked. If the site `passes_time`, a job over its queue's limit never starts."""
     request = _Request(config, options, gpus)
     if forced:

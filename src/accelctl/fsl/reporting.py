@@ -4,14 +4,14 @@ import re
 from datetime import datetime
 from typing import Any
 
-from accelctl.fsl.site import Site
-from accelctl.jobs.summary import Evidence, task_views
+from accelctl.fsl.site import Installation
+from accelctl.jobs.tracking import Evidence, task_views
 from accelctl.jobs.watcher import watch
 from accelctl.model.job import Reference
 
 #: A state's number is its place here.
 STATES = ("Queued", "Running", "Finished", "Failed", "Held", "Requeued", "Restarted", "Suspended", "Starting")
-_BY_REASON = {"Requeued": "start again", "Held": "JobHeld|on hold", "Suspended": "suspended"}
+_BY_CAUSE = {"restarting": "Requeued", "held": "Held", "suspended": "Suspended"}
 
 Report = dict[str, Any]
 
@@ -23,7 +23,7 @@ def _moment(seconds: float | None) -> datetime | None:
 def _task(view: Any) -> Report:
     name = {"pending": "Queued", "unknown": "Queued", "running": "Running", "succeeded": "Finished"}.get(view["state"])
     if name in ("Queued", "Running"):
-        name = next((each for each, words in _BY_REASON.items() if re.search(words, view.get("reason") or "")), name)
+        name = _BY_CAUSE.get(view.get("cause"), name)
     return {
         "status": STATES.index(name or "Failed"),
         "start_time": _moment(view.get("started")),
@@ -43,13 +43,13 @@ def _report(number: int, name: str, submitted: float | None, views: dict[int, An
     }
 
 
-def report(site: Site, number: int, task: int | None = None) -> Report | None:
+def report(site: Installation, number: int, task: int | None = None) -> Report | None:
     """None if nobody knows the job, or that task of it. A job that is no array has the one task 1."""
-    job_id = site.client.store.numbered(str(number))
+    job_id = site.session.store.numbered(str(number))
     if job_id is None:
         found = site.backend.inspect(str(number)) if site.has_queues and number > 0 else None
         return found and _report(number, found.status.name, found.status.submitted, {task or 1: found.status._asdict()})
-    job = watch(site.client, [Reference(job_id)], by_task=True).look()[job_id]
+    job = watch(site.session, [Reference(job_id)], by_task=True).look()[job_id]
     if not job.record.handle.tasks:
         views: dict[int, Any] = {1: job.status()._asdict()}
     elif job.has_run_dir and not job.trouble:
@@ -57,7 +57,7 @@ def report(site: Site, number: int, task: int | None = None) -> Report | None:
     else:
         views = {each: job.status(each)._asdict() for each in job.tasks}
     views = {each: view for each, view in views.items() if task in (None, each)}
-    return _report(number, job.record.name, job.record.submitted, views) if views else None
+    return _report(number, job.record.job.name, job.record.submitted, views) if views else None
 
 
 def _shown(value: Any) -> str:
@@ -77,7 +77,7 @@ def _task_fields(task: Report) -> dict[str, Any]:
 def as_text(found: Report) -> str:
     fields = [("Id", found["id"]), ("Name", found["name"]), ("Submitted", found["sub_time"])]
     for number, task in found["tasks"].items():
-        fields += [*[("Array ID", number)] * (list(found["tasks"]) != [1]), *_task_fields(task).items()]
+        fields += [*([("Array ID", number)] if list(found["tasks"]) != [1] else []), *_task_fields(task).items()]
     return "\n".join(f"{label}: {_shown(value)}" for label, value in fields if value is not None)
 
 

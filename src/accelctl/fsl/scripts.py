@@ -5,14 +5,15 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from accelctl.fsl import gridengine_options, programs, slurm_options, work
+from accelctl.backends.slurm.syntax import options as sbatch
+from accelctl.environments import preparation
+from accelctl.fsl import gridengine, programs, slurm, work
 from accelctl.fsl.cluster import REQUEUES
-from accelctl.jobs import preparation
 from accelctl.jobs.planning import Planned
 from accelctl.model.errors import BadInput
 from accelctl.model.job import Job
+from accelctl.runner.spec import Spec
 from accelctl.settings.textfile import read_text
-from accelctl.slurm_syntax import options as sbatch
 
 _COPY = "script"
 _PREFIXES = {"slurm": "#SBATCH", "sge": "#$"}
@@ -42,16 +43,16 @@ def read(path: str, method: str, environ: Mapping[str, str]) -> tuple[Job, str]:
     command = (*(map(str.strip, interpreter) if interpreter else [work.shell_of(environ)]), os.path.abspath(found))
     job = Job(os.path.basename(path), work.working_directory(environ), command=command, verbatim=True)
     if method == "slurm":
-        job = slurm_options.absorb(job._replace(retries=REQUEUES), sbatch.parse(words), environ)
+        job = slurm.absorb(job._replace(retries=REQUEUES), sbatch.parse(words), environ)
     elif method == "sge":
-        job = gridengine_options.absorb(job._replace(inherits_env=False), gridengine_options.parse(words), environ)
+        job = gridengine.absorb(job._replace(inherits_env=False), gridengine.parse(words), environ)
     return job, text
 
 
 def with_copy(planned: Planned, text: str) -> Planned:
     """Schedulers copy a script when it is submitted, so callers rewrite or remove it straight away."""
     plan = planned.plan
-    spec = {**plan.spec, "command": [*planned.job.command[:-1], os.path.join(plan.handle.run_dir, _COPY)]}
+    spec: Spec = {**plan.spec, "command": [*planned.job.command[:-1], os.path.join(plan.handle.run_dir, _COPY)]}
     return planned._replace(plan=plan._replace(spec=spec, scripts={**plan.scripts, _COPY: text}))
 
 
@@ -67,10 +68,10 @@ def _slurm_lines(job: Job, asked: tuple[str, ...]) -> list[list[str]]:
 
 def _gridengine_lines(job: Job, asked: tuple[str, ...]) -> list[list[str]]:
     ours = ("-N", "-o", "-j", "-wd", "-S", "-C", "-b", "-terse", "-notify", "-clear")
-    kept = [list(each) for each in gridengine_options.parse(asked[1:-1]) if each[0] not in ours]
+    kept = [list(each) for each in gridengine.parse(asked[1:-1]) if each[0] not in ours]
     out, err = (path.format(id="$JOB_ID", task="$TASK_ID") for path in job.log_paths or (os.devnull,) * 2)
     own = [["-N", job.name], ["-wd", job.workdir], ["-S", job.shell], ["-o", out], ["-e", err]]
-    return [*kept, *own, *[["-V"]] * job.inherits_env]
+    return [*kept, *own, *([["-V"]] if job.inherits_env else [])]
 
 
 def _directive_word(word: str) -> str:

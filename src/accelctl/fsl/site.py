@@ -5,26 +5,54 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from accelctl.backends.base import Backend, enclosing_scheduler_job
-from accelctl.backends.replies import PATIENCE
-from accelctl.fsl import classes, config, programs, storage
+from accelctl.backends.forms import PATIENCE
+from accelctl.fsl import classes, config, programs
 from accelctl.fsl.options import Options, is_true
 from accelctl.hardware import catalogue
-from accelctl.jobs.client import Client
+from accelctl.jobs.session import Session
 from accelctl.model.errors import BadInput
-from accelctl.model.gpu import Card, Need
-from accelctl.runner import commands, facts, homes
+from accelctl.model.gpu import Card, GpuRequest
+from accelctl.runner.probe import facts
+from accelctl.runner.system import commands, files, homes
+
+
+def _can_write(folder: str) -> bool:
+    try:
+        files.make_private_folder(folder)
+    except OSError:
+        return False
+    return os.access(folder, os.W_OK | os.X_OK)
+
+
+def state_dir() -> str:
+    """The usual state directory if it can be written, or else a private one among the temporary files."""
+    usual = homes.state_dir()
+    if os.path.isabs(usual) and _can_write(usual):
+        return usual
+    parents = filter(None, (os.environ.get("TMPDIR"), "/tmp", "."))
+    spares = (os.path.abspath(os.path.join(parent, homes.spare_name())) for parent in parents)
+    return next(filter(homes.make_own_folder, spares), usual)
+
+
+def shared_root(folders: Sequence[str]) -> str:
+    """A root in the first of the job's own `folders` that can be written, since its nodes must see those."""
+    spares = [os.path.abspath(os.path.join(folder, homes.spare_name())) for folder in folders if folder != os.devnull]
+    if root := next(filter(homes.make_own_folder, spares), None):
+        return root
+    raise BadInput("neither the home directory nor this one can be written. Name a directory for the logs with -l.")
+
 
 _DELETE = {"slurm": "scancel", "sge": "qdel"}
 _SUBMIT = {"slurm": "sbatch", "gridengine": "qsub"}
 _METHODS = {target: method for method, target in config.TARGETS.items()}
 
 
-class Site:
+class Installation:
     """`config.method` is the cluster's even inside a job, where work nevertheless `runs_here`."""
 
     def __init__(self) -> None:
         self.environ = dict(os.environ)
-        self.client = Client(state_dir=storage.state_dir())
+        self.session = Session(state_dir=state_dir())
         self._facts = facts.gather()
         self.config = config.load(self.environ)
         if not self.config.paths:
@@ -39,7 +67,7 @@ class Site:
 
     def _usual_target(self) -> str:
         """Where jobs go if there is no fsl_sub.yml to say."""
-        preferred = (self.client.settings.default_target or "").split(",")[0].strip().lower()
+        preferred = (self.session.settings.default_target or "").split(",")[0].strip().lower()
         if preferred == "local" or (preferred in _SUBMIT and programs.which(_SUBMIT[preferred])):
             return preferred
         return next(iter(self._schedulers()), "local")
@@ -71,10 +99,10 @@ class Site:
         return not self.has_queues or self.is_nested
 
     def open(self, target_name: str) -> Backend:
-        target = self.client.settings.target(target_name)
+        target = self.session.settings.target(target_name)
         if target.ssh:
             raise BadInput(f"fsl_sub submits only from a cluster's own hosts, but the target {target.name} is remote.")
-        return self.client.open(target)
+        return self.session.open(target)
 
     @cached_property
     def backend(self) -> Backend:
@@ -86,25 +114,23 @@ class Site:
 
     def use_root_near(self, folders: Sequence[str]) -> None:
         """Where the home directory cannot be written, puts run directories where the nodes are likely to see them."""
-        target = self.client.settings.target(config.TARGETS[self.config.method])
-        if self.client.settings.state_dir != homes.state_dir() and not target.root:
-            self.client.settings = self.client.settings.with_root(target.name, storage.shared_root(folders))
+        target = self.session.settings.target(config.TARGETS[self.config.method])
+        if self.session.settings.state_dir != homes.state_dir() and not target.root:
+            self.session.settings = self.session.settings.with_root(target.name, shared_root(folders))
 
-    def discovered_need(self, options: Options) -> Need:
-        from accelctl.fsl import discovered
+    def discovered_need(self, options: Options) -> GpuRequest:
 
-        known = catalogue.load(self.client.settings)
-        return discovered.need(options, self._cards, self.backend.target.gpu_groups, known)
+        known = catalogue.load(self.session.settings)
+        return classes.discovered_request(options, self._cards, self.backend.target.gpu_groups, known)
 
     def coprocessors(self) -> dict[str, list[str]]:
         """The cluster's, each with its classes."""
         if not self.is_discovered:
             return {name: list(classes.classes_of(self.config, name)) for name in self.config.coprocessors}
-        from accelctl.fsl import discovered
 
-        known = catalogue.load(self.client.settings)
-        groups = discovered.groups(self._cards, self.backend.target.gpu_groups)
-        found = {name: discovered.members(group, self._cards, known) for name, group in groups.items()}
+        known = catalogue.load(self.session.settings)
+        groups = classes.discovered_groups(self._cards, self.backend.target.gpu_groups)
+        found = {name: classes.members(group, self._cards, known) for name, group in groups.items()}
         return {name: sorted({card.name for card in cards}) for name, cards in found.items() if cards}
 
     def has_coprocessor(self, name: str) -> bool:

@@ -1,24 +1,119 @@
 """Completes a job for a Slurm site."""
 
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Literal
 
-from accelctl.fsl import cluster, slurm_accounts, slurm_options
-from accelctl.fsl.classes import Wanted
-from accelctl.fsl.cluster import Order
-from accelctl.fsl.config import Config, Table
+from accelctl.backends.slurm.syntax import options as sbatch
+from accelctl.backends.slurm.syntax.options import Option
+from accelctl.fsl import cluster
+from accelctl.fsl.classes import Coprocessor
+from accelctl.fsl.cluster import REQUEUES, Submission
+from accelctl.fsl.config import FslConfig, Table
+from accelctl.fsl.environment import exported
 from accelctl.fsl.options import is_true
+from accelctl.fsl.work import literal
 from accelctl.model.errors import BadInput
-from accelctl.model.gpu import Need
-from accelctl.model.job import Job, NativeDependency
-from accelctl.slurm_syntax import options as sbatch
+from accelctl.model.gpu import GpuRequest
+from accelctl.model.job import Job, NativeDependency, parse_array
+from accelctl.runner.probe import facts
+from accelctl.runner.system import commands
+
+_FIELDS = {"--job-name": "name", "--partition": "queue", "--account": "account", "--qos": "qos"}
+_IGNORED = ("--parsable", "--quiet")
+#: With these, no job would be queued where we could follow it, or the option would be dropped.
+_REFUSED = ("--wrap", "--test-only", "--clusters", "--help", "--usage", "--version", "--wait", "--input")
+
+
+def _pattern(path: str, job: Job, environ: Mapping[str, str]) -> str:
+    meanings = {"%": "%", "j": "{id}", "J": "{id}", "A": "{id}", "a": "{task}", "x": literal(job.name)}
+    meanings["u"] = literal(environ.get("USER", "user"))
+    if job.array and "%a" not in path:
+        meanings["j"] = "{id}_{task}"  # Slurm gives each task a number of its own, and so a file of its own
+
+    def meaning(found: re.Match[str]) -> str:
+        text = meanings.get(found[2], found[0])
+        return text.replace("}", f":0>{found[1]}}}") if found[1] and found[2] in "jJAa" else text
+
+    return os.path.join(literal(job.workdir), re.sub(r"%([0-9]{0,2})(.)", meaning, literal(path)))
+
+
+def _with_option(job: Job, option: Option, environ: Mapping[str, str]) -> Job:
+    name, value = option.name, option.value or ""
+    if name in _REFUSED and value != os.devnull:
+        raise BadInput(f"sbatch's option {name} cannot be used through fsl_sub.")
+    if name in _FIELDS:
+        return job._replace(**{_FIELDS[name]: value})  # type: ignore[arg-type]
+    if name == "--chdir":
+        return job._replace(workdir=os.path.join(job.workdir, value))
+    if name == "--array":
+        return job._replace(array=parse_array(re.sub(r"^([0-9]+)(?=%|$)", r"\1-\1", value)))
+    if name in ("--requeue", "--no-requeue"):
+        return job._replace(retries=REQUEUES if name == "--requeue" else 0)
+    if name == "--export":
+        entries = value.split(",")
+        listed = exported([each for each in entries if each.upper() not in ("ALL", "NONE", "NIL")], environ)
+        return job._replace(inherits_env="ALL" in map(str.upper, entries), env=(*job.env, *listed.items()))
+    return job if name in (*_IGNORED, "--output", "--error") else job._replace(native=(*job.native, str(option)))
+
+
+def absorb(job: Job, options: Sequence[Option], environ: Mapping[str, str]) -> Job:
+    """Those that a Job has a field for go there, and the others are passed on."""
+    for option in options:
+        job = _with_option(job, option, environ)
+    if not job.inherits_env:
+        # Or an srun in the job would start its steps with no environment either.
+        job = job._replace(env=(("SLURM_EXPORT_ENV", "ALL"), *job.env))
+    logs = {name: _pattern(value, job, environ) for name, value in options if name in ("--output", "--error") and value}
+    usual = f"slurm-{'%A_%a' if job.array else '%j'}.out"
+    out = logs.get("--output") or (job.log_paths[0] if job.log_paths else _pattern(usual, job, environ))
+    return job._replace(log_paths=(out, logs.get("--error") or (job.log_paths[1] if job.log_paths else out)))
+
+
+_PATIENCE = 20
+
+
+def _default_account() -> str | None:
+    query = ["sacctmgr", "-nP", "show", "user", facts.identity()["user"], "format=DefaultAccount"]
+    (reply,) = commands.run_all([query], _PATIENCE)
+    return (reply["out"].strip() or None) if reply["code"] == 0 else None
+
+
+def _by_pattern(rule: str, account: str) -> str:
+    """`*_gpu|.prj` turns both `a` and `a.prj` into `a_gpu.prj`."""
+    pattern, _, suffix = rule.partition("|")
+    return pattern.replace("*", account.removesuffix(suffix)) + suffix
+
+
+def choose_account(order: Submission, usual: str | None, warn: Callable[[str], None]) -> str | None:
+    """`usual` is the account of accelctl's own settings."""
+    project, environ = order.options.project, order.environ
+    if not order.options.coprocessor:
+        return project
+    rules = order.gpus.rules if order.gpus else {}
+    if named := environ.get("FSLSUB_PROJECT_COPROCESSOR"):
+        return named
+    if rule := rules.get("account_auto_pattern"):
+        if chosen := project or environ.get("SBATCH_ACCOUNT") or usual:
+            return _by_pattern(rule, chosen)
+        if inherited := environ.get("SLURM_JOB_ACCOUNT"):
+            # That of a GPU job has been through the pattern already.
+            is_done = environ.get("SLURM_JOB_GPUS") and fnmatchcase(inherited, _by_pattern(rule, "*"))
+            return inherited if is_done else _by_pattern(rule, inherited)
+        if default := _default_account():
+            return _by_pattern(rule, default)
+        if not rules.get("account"):
+            warn("sacctmgr names no default account, so account_auto_pattern has nothing to work on")
+    return rules.get("account") or project
+
 
 _KINDS: dict[str, Literal["any", "ok", "each"]] = {"afterany": "any", "afterok": "ok", "aftercorr": "each"}
 _PLAIN_HOLD = rf"({'|'.join(_KINDS)})(:[1-9][0-9]*(_[0-9]+)?)+"
 
 
-def _with_holds(job: Job, order: Order) -> Job:
+def _with_holds(job: Job, order: Submission) -> Job:
     rules, text = order.config.rules, order.options.jobhold or ""
     if re.fullmatch(rf"{_PLAIN_HOLD}(,{_PLAIN_HOLD})*", text.strip()):
         parts = (each.split(":") for each in text.strip().split(","))
@@ -41,7 +136,7 @@ def _with_holds(job: Job, order: Order) -> Job:
     return job._replace(after_native=holds)
 
 
-def _has_only_wanted(queue: Table, gpus: Wanted, config: Config) -> bool:
+def _has_only_wanted(queue: Table, gpus: Coprocessor, config: FslConfig) -> bool:
     """A plain request can be given a card that the queue lists under another coprocessor."""
     offers = queue.get("copros", {})
     there = {
@@ -53,7 +148,7 @@ def _has_only_wanted(queue: Table, gpus: Wanted, config: Config) -> bool:
     return bool(offers.get(gpus.name, {}).get("classes")) and there <= set(gpus.class_resources)
 
 
-def _types(gpus: Wanted, order: Order) -> tuple[str, ...]:
+def _types(gpus: Coprocessor, order: Submission) -> tuple[str, ...]:
     """The kinds of card to ask for by name; none where a constraint or the partitions choose the card."""
     has_class, (names, _, described, _) = order.options.coprocessor_class, order.choice
     if gpus.rules.get("class_constraint") or not gpus.classes:
@@ -65,7 +160,9 @@ def _types(gpus: Wanted, order: Order) -> tuple[str, ...]:
     return gpus.class_resources if has_class else (*gpus.class_resources, "any")
 
 
-def _with_gpus(job: Job, gpus: Wanted, order: Order, is_constrained: bool, warn: Callable[[str], None]) -> Job:
+def _with_gpus(
+    job: Job, gpus: Coprocessor, order: Submission, is_constrained: bool, warn: Callable[[str], None]
+) -> Job:
     types, native = _types(gpus, order), list(job.native)
     if gpus.classes and gpus.rules.get("class_constraint"):
         if is_constrained:
@@ -73,17 +170,17 @@ def _with_gpus(job: Job, gpus: Wanted, order: Order, is_constrained: bool, warn:
         else:
             native.append("--constraint=" + "|".join(gpus.class_resources))
     if gpus.resource == "gpu":
-        return job._replace(gpu=Need(types or ("any",), gpus.number), native=tuple(native))
+        return job._replace(gpu=GpuRequest(types or ("any",), gpus.number), native=tuple(native))
     named = types[:1] if order.options.coprocessor_class else ()
     return job._replace(native=(*native, "--gres=" + ":".join([gpus.resource, *named, str(gpus.number)])))
 
 
-def _mail_options(order: Order) -> list[str]:
+def _mail_options(order: Submission) -> list[str]:
     events = [each for each in cluster.mail_events(order) if each != "NONE"]
     return [f"--mail-type={','.join(events)}", f"--mail-user={cluster.mail_address(order.options)}"] if events else []
 
 
-def complete(job: Job, order: Order, warn: Callable[[str], None]) -> Job:
+def complete(job: Job, order: Submission, warn: Callable[[str], None]) -> Job:
     config, options, gpus, choice, environ = order
     usual, given = map(sbatch.parse, cluster.extra_words(options, environ))
     extras = [*(each for each in usual if each.name not in dict(given)), *given]
@@ -101,10 +198,10 @@ def complete(job: Job, order: Order, warn: Callable[[str], None]) -> Job:
         cpus=None if "--cpus-per-gpu" in names else choice.slots,
         memory_mb=gigabytes * 1024 if gigabytes else None,
         time_limit=minutes * 60 if minutes else None,
-        account=slurm_accounts.choose(order, job.account, warn),
+        account=choose_account(order, job.account, warn),
         native=tuple(native),
     )
     job = _with_holds(job, order)
     if gpus:
         job = _with_gpus(job, gpus, order, "--constraint" in names, warn)
-    return slurm_options.absorb(job, extras, environ)
+    return absorb(job, extras, environ)

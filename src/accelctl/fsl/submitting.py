@@ -2,39 +2,79 @@
 
 import math
 import os
+import re
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from accelctl.fsl import classes, cluster, logs, modules, queues, task_files, variables, work
+from accelctl.fsl import classes, cluster, environment, queues, work
 from accelctl.fsl.options import Options, check, with_environment, without
 from accelctl.fsl.queues import Choice
-from accelctl.fsl.site import Site
-from accelctl.fsl.wording import in_own_words, with_own_flags
-from accelctl.jobs import planning, submission
+from accelctl.fsl.site import Installation
 from accelctl.jobs.planning import Planned
-from accelctl.jobs.request import Request
-from accelctl.model.errors import BadInput, UnknownName, Unsatisfiable
+from accelctl.jobs.session import Events
+from accelctl.model.errors import BadInput, Error, Refused, UnknownName, Unsatisfiable
 from accelctl.model.job import Array, Job
+
+_FLAGS = {
+    "--on local": "`method: shell` in ~/.fsl_sub.yml",
+    "--gpu 1": "-c cuda",
+    "--gpu": "-c",
+    "--time": "-T",
+    "--mem": "-R",
+    "--cpus": "-s",
+    "--queue": "-q",
+    "--name": "-N",
+    "--after": "-j",
+    "--array": "--array_native",
+    "--account": "--project",
+    "--env": "--export",
+    "--native": "--extra",
+    "--qos": "--extra=--qos=NAME",
+    "--dry-run": "-v --nosubmit",
+    "--spot": "naming it with -q",
+    "--workload ml": "-c cuda_ml",
+    "--retries": "requeueing",
+    "--nodes": "`accelctl submit --nodes`",
+    "--workdir": "cd",
+}
+_ANY_FLAG = re.compile(rf"(?<![\w=-])({'|'.join(_FLAGS)})(?![\w-])")
+
+
+def with_own_flags(message: str) -> str:
+    return _ANY_FLAG.sub(lambda found: _FLAGS[found[1]], message)
+
+
+@contextmanager
+def in_own_words() -> Iterator[None]:
+    """Rewords the errors that pass through it, but not what a scheduler said."""
+    try:
+        yield
+    except Error as error:
+        quoted = error.said if isinstance(error, Refused) else "\0"
+        error.args = (quoted.join(map(with_own_flags, str(error).split(quoted))),)
+        raise
+
 
 Tell = Callable[[str], None]
 
 
-def _configured_order(options: Options, site: Site) -> cluster.Order:
+def _configured_order(options: Options, site: Installation) -> cluster.Submission:
     config, environ = site.config, site.environ
     gpus = classes.wanted(config, options)
     choice = queues.choose(config, options, gpus, queues.forced_by(environ), cluster.passes_time(config, environ))
-    return cluster.Order(config, options, gpus, choice, environ)
+    return cluster.Submission(config, options, gpus, choice, environ)
 
 
-def _discovered_order(options: Options, site: Site) -> cluster.Order:
+def _discovered_order(options: Options, site: Installation) -> cluster.Submission:
     """With no queues in a configuration, the queue is left to placement unless the caller names one."""
     names = tuple(filter(None, queues.forced_by(site.environ) or options.queues))
     slots = max(options.threads or 1, options.coprocessor_multi if options.coprocessor else 1)
-    return cluster.Order(site.config, options, None, Choice(names, slots, ()), site.environ)
+    return cluster.Submission(site.config, options, None, Choice(names, slots, ()), site.environ)
 
 
-def _ignored(order: cluster.Order) -> list[str]:
+def _ignored(order: cluster.Submission) -> list[str]:
     options, gpus = order.options, order.gpus
     if not options.coprocessor and (options.coprocessor_class or options.toolkit or options.coprocessor_multi > 1):
         return ["the job gets no GPU, because it has no -c"]
@@ -43,7 +83,7 @@ def _ignored(order: cluster.Order) -> list[str]:
     return []
 
 
-def _cluster_job(options: Options, site: Site, warn: Tell) -> Job:
+def _cluster_job(options: Options, site: Installation, warn: Tell) -> Job:
     job, environ = work.outline(options, site.environ), site.environ
     if options.project and not site.config.rules["projects"]:
         warn(f"the project {options.project} is ignored, because fsl_sub.yml says that the site has no projects")
@@ -54,8 +94,8 @@ def _cluster_job(options: Options, site: Site, warn: Tell) -> Job:
         warn(warning)
     job = job._replace(
         array=job.array if rules["array_limit"] else job.array and Array(job.array.tasks),
-        env=tuple(variables.for_job(order.config, options, order.choice.slots, environ).items()),
-        log_paths=logs.log_paths(job, options.logdir),
+        env=tuple(environment.variables_for_job(order.config, options, order.choice.slots, environ).items()),
+        log_paths=work.log_paths(job, options.logdir),
         retries=0 if options.not_requeueable else cluster.REQUEUES,
         inherits_env=bool(rules["copy_environment"]),
         account=site.backend.target.account,
@@ -73,11 +113,12 @@ def _cluster_job(options: Options, site: Site, warn: Tell) -> Job:
         from accelctl.fsl import gridengine
 
         job = gridengine.complete(job, order, warn)
-    return modules.with_modules(job, order.config, order.gpus, options.toolkit, environ)
+    return environment.with_modules(job, order.config, order.gpus, options.toolkit, environ)
 
 
-def _plan(job: Job, site: Site) -> Planned:
-    planned = planning.plan_request(site.client, Request(job, site.backend.target.name))
+def _plan(job: Job, site: Installation) -> Planned:
+    # Exported values may be secret, so the record keeps only their names.
+    planned = site.session.plan(job._replace(passed_env=tuple(dict(job.env))), site.backend.target.name)
     if most := planned.plan.handle.place["part_size"]:
         # In parts it would have several ids, and its tasks would see other numbers than they were given.
         raise Unsatisfiable(
@@ -87,7 +128,7 @@ def _plan(job: Job, site: Site) -> Planned:
     return planned
 
 
-def _plan_cluster_job(options: Options, site: Site, warn: Tell, explain: Tell) -> Planned:
+def _plan_cluster_job(options: Options, site: Installation, warn: Tell, explain: Tell) -> Planned:
     """Pipelines name the queues and sizes of the site at which they were written, which a configuration would map.
 
     With none, what cannot be meant for this site is read more loosely.
@@ -110,7 +151,7 @@ def _plan_cluster_job(options: Options, site: Site, warn: Tell, explain: Tell) -
     return planned
 
 
-def _plan_script(options: Options, site: Site) -> Planned:
+def _plan_script(options: Options, site: Installation) -> Planned:
     from accelctl.fsl import scripts
 
     if len(options.command) != 1:
@@ -119,7 +160,7 @@ def _plan_script(options: Options, site: Site) -> Planned:
     return scripts.with_copy(_plan(job, site), text)
 
 
-def _keep_script(planned: Planned, site: Site, number: int) -> None:
+def _keep_script(planned: Planned, site: Installation, number: int) -> None:
     from accelctl.fsl import scripts
 
     # Exported values may be secret.
@@ -128,24 +169,24 @@ def _keep_script(planned: Planned, site: Site, number: int) -> None:
         stream.write(os.fsencode(scripts.wrapper(planned, site.config.method)))
 
 
-def _run_here(options: Options, site: Site, warn: Tell) -> int:
+def _run_here(options: Options, site: Installation, warn: Tell) -> int:
     from accelctl.fsl import local, scripts
 
     if site.is_nested:
         warn("this is already inside a job, so the command runs here. FSLSUB_NESTED=1 would submit it")
     if site.passes_over_cluster and (options.coprocessor or any(options.queues)):
-        settings = site.client.settings.path
+        settings = site.session.settings.path
         warn(f'the job runs here, and -q and -c are ignored, because default_target is "local" (see {settings})')
     if options.usescript:
         job = scripts.read(options.command[0], "shell", site.environ)[0]
         job = job._replace(name=options.name or job.name, command=(*job.command, *options.command[1:]))
         return local.run(job, options, site)
-    if options.array_task and not task_files.read(options.array_task):
+    if options.array_task and not work.read_task_file(options.array_task):
         return os.getpid()  # there is nothing to run
     return local.run(work.outline(work.with_operators(options), site.environ), options, site)
 
 
-def submit(options: Options, site: Site, warn: Tell, explain: Tell = lambda _: None) -> int:
+def submit(options: Options, site: Installation, warn: Tell, explain: Tell = lambda _: None) -> int:
     """The number to print. With no cluster, it returns when the job has succeeded."""
     options = with_environment(options, site.environ)
     check(options)
@@ -158,7 +199,7 @@ def submit(options: Options, site: Site, warn: Tell, explain: Tell = lambda _: N
         return _submit_to_cluster(options, site, warn, explain)
 
 
-def _submit_to_cluster(options: Options, site: Site, warn: Tell, explain: Tell) -> int:
+def _submit_to_cluster(options: Options, site: Installation, warn: Tell, explain: Tell) -> int:
     planned = _plan_script(options, site) if options.usescript else _plan_cluster_job(options, site, warn, explain)
     # The job will run as asked, and some pipelines stop at any word on stderr.
     for warning in planned.plan.warnings:
@@ -167,8 +208,8 @@ def _submit_to_cluster(options: Options, site: Site, warn: Tell, explain: Tell) 
     if options.nosubmit:
         _keep_script(planned, site, number := int(time.time()))
         return number
-    logs.make_folders(planned.job)
-    number = int(submission.submit(site.client, planned, warn=explain).handle.native_ids[0])
+    work.make_log_folders(planned.job)
+    number = int(site.session.submit(planned, Events(warn=explain)).handle.native_ids[0])
     if (options.keep_jobscript or site.config.rules["keep_jobscript"]) and not options.usescript:
         try:
             _keep_script(planned, site, number)

@@ -1,14 +1,80 @@
-"""What a job runs, where, and what it is called."""
+"""What a job runs, what it is called, and where its logs go."""
 
 import os
 import re
 import shlex
 from collections.abc import Mapping
 
-from accelctl.fsl import programs, task_files
+from accelctl.fsl import programs
 from accelctl.fsl.options import Options
 from accelctl.model.errors import BadInput
-from accelctl.model.job import Array, Job, parse_array
+from accelctl.model.job import MOST_TASKS, Array, Job, parse_array
+from accelctl.runner.task import launch
+from accelctl.settings.textfile import MOST_BYTES
+
+
+def literal(text: str) -> str:
+    """For use in one of a Job's patterns."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def log_paths(job: Job, logdir: str | None, number: str = "{id}") -> tuple[str, str]:
+    if logdir == os.devnull:
+        return os.devnull, os.devnull
+    stem = literal(os.path.join(job.workdir, logdir or "", re.sub(r"[\s/]", "_", job.name)[:200]))
+    ending = number + (".{task}" if job.array else "")
+    return f"{stem}.o{ending}", f"{stem}.e{ending}"
+
+
+def make_log_folders(job: Job) -> None:
+    for path in set(job.log_paths or ()) - {os.devnull}:
+        folder = os.path.dirname(path).format(id=0, task=0)
+        try:
+            os.makedirs(folder, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"cannot make the log directory {folder}: {error.strerror}.") from None
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise BadInput(f"cannot write logs in {folder}. Name another directory with -l.")
+
+
+#: A line goes to the shell as one argument, and Linux takes none that is longer.
+_LONGEST_LINE = 2**17 - 1
+
+
+def read_task_file(path: str) -> list[str]:
+    try:
+        if not os.path.isfile(path):
+            raise BadInput(f"the task file {path} does not exist, or is not a file that its tasks could read later.")
+        if os.path.getsize(path) > MOST_BYTES:
+            raise BadInput(f"{path} is larger than the limit of {MOST_BYTES // 2**20} MiB.")
+        lines = launch.task_lines(path)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}.") from None
+    if len(lines) > MOST_TASKS:
+        raise BadInput(f"{path} has {len(lines):,} lines, and a task file takes at most {MOST_TASKS:,}.")
+    if any(b"\0" in line for line in lines):
+        raise BadInput(f"{path} holds NUL bytes, so it is binary or UTF-16 with no mark. Save it as UTF-8.")
+    if len(longest := max(lines, key=len, default=b"")) > _LONGEST_LINE:
+        raise BadInput(
+            f"{path}, line {lines.index(longest) + 1} is longer than the limit of 128 KiB. Put it in a script."
+        )
+    return list(map(os.fsdecode, lines))
+
+
+def checked_task_file(path: str, lines: list[str]) -> list[str]:
+    """Less the blank lines that editors leave at the end. Any other would shift the tasks' numbers."""
+    lines = lines[: max((number for number, line in enumerate(lines, 1) if line.strip()), default=1)]
+    seen = set()
+    for number, line in enumerate(lines, 1):
+        if not line.strip() or line.lstrip().startswith("#"):
+            kind = "a comment" if line.strip() else "blank"
+            raise BadInput(f"{path}, line {number} is {kind}, but each line is a task. Remove it.")
+        program = programs.first_in(line)
+        if program not in seen and not programs.is_shells_own(program):
+            programs.require(program, f"{path}, line {number}: ")
+        seen.add(program)
+    return lines
+
 
 #: An operator, and perhaps the name of its file.
 _REDIRECTION = re.compile(r"([12&]?>>?(?:&[12])?)([\w./-]*)")
@@ -85,11 +151,11 @@ def outline(options: Options, environ: Mapping[str, str]) -> Job:
     job = Job("", working_directory(environ), shell=shell_of(environ))
     limit = options.array_limit or None
     if options.array_task:
-        program, lines = options.array_task, task_files.read(options.array_task)
+        program, lines = options.array_task, read_task_file(options.array_task)
         if not lines:
             raise BadInput(f"{program} is empty, and a scheduler takes no array without tasks.")
         if not options.novalidation:
-            lines = task_files.checked(program, lines)
+            lines = checked_task_file(program, lines)
         tasks = f"1-{len(lines)}" if len(lines) > 1 else "1"
         job = job._replace(task_file=os.path.join(job.workdir, program), array=Array(tasks, limit))
     else:

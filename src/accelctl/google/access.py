@@ -8,13 +8,63 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from accelctl.google import compute_requests, errors, host_keys, user_keys
+from accelctl.google import compute_requests, errors, operations, tpu_requests, user_keys
 from accelctl.google.client import Google
 from accelctl.google.machines import Machine, Worker
+from accelctl.google.request import Json
 from accelctl.model.errors import BadInput, Error
-from accelctl.model.progress import Progress, unreported
+from accelctl.model.progress import Progress, ignore
+from accelctl.runner.system import files
 from accelctl.transport.fanout import fan_out
 from accelctl.transport.ssh import Ssh
+
+#: One worker's, by `namespace/key`.
+Attributes = Mapping[str, str]
+
+#: A VM is RUNNING for about this long before its agent has published anything.
+_BOOT_SECONDS = 120
+
+
+def _flat(reply: Json) -> Attributes:
+    items = reply.get("queryValue", {}).get("items", [])
+    return {f"{item.get('namespace')}/{item.get('key')}": item.get("value", "") for item in items}
+
+
+def published_keys(google: Google, machine: Machine) -> list[Attributes]:
+    """For each worker. Empty where the machine has none or we may not read them."""
+    place = (google.project, machine.zone, machine.name)
+    found: list[Json] = []
+    try:
+        if machine.kind == "tpu":
+            found = google.send(tpu_requests.guest_attributes(*place)).get("guestAttributes", [])
+        else:
+            looks = operations.watch(google, lambda: google.find(compute_requests.host_keys(*place)))
+            found = [next(seen or {} for seen in looks if seen or time.time() > machine.started + _BOOT_SECONDS)]
+    except (errors.PermissionDenied, errors.Invalid, errors.NotFound):
+        pass
+    # Entries carry no worker's number, so a short list cannot be matched up.
+    return list(map(_flat, found)) if len(found) == len(machine.workers) else [{}] * len(machine.workers)
+
+
+def known_hosts_lines(alias: str, attributes: Attributes) -> str:
+    """Any program on the machine can write attributes, so only what has the form of a key gets through."""
+    lines = (
+        f"{path.removeprefix('hostkeys/')} {key}" for path, key in attributes.items() if path.startswith("hostkeys/")
+    )
+    form = r"(ssh|ecdsa)-[a-z0-9-]+ [A-Za-z0-9+/=]+"
+    return "".join(f"{alias} {line}\n" for line in sorted(lines) if re.fullmatch(form, line))
+
+
+def file_of(google: Google, worker: Worker) -> str:
+    return os.path.join(google.folder, "known_hosts", worker.alias)
+
+
+def pin(path: str, lines: str) -> None:
+    """With no lines, whatever was seen before still stands."""
+    files.make_private_folder(os.path.dirname(path))
+    if lines and files.read_bytes(path) != lines.encode():
+        files.write_bytes(path, lines.encode(), durable=False)
+
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -79,7 +129,7 @@ def _uses_iap(worker: Worker, route: Route) -> bool:
     return route.iap or not (route.internal_ip or worker.external_ip)
 
 
-def _tunnel(google: Google, machine: Machine, attributes: host_keys.Attributes) -> str:
+def _tunnel(google: Google, machine: Machine, attributes: Attributes) -> str:
     hostnames = (value for path, value in attributes.items() if path.endswith("/hostname"))
     instance = machine.name if machine.kind == "vm" else next(hostnames, "")
     if not re.fullmatch(r"[a-z][-a-z0-9]*", instance):
@@ -99,11 +149,9 @@ class _Door(NamedTuple):
     patience: float
 
 
-def _link(
-    google: Google, machine: Machine, worker: Worker, route: Route, door: _Door, attributes: host_keys.Attributes
-) -> Link:
-    known_hosts = host_keys.file_of(google, worker)
-    is_known = bool(host_keys.known_hosts_lines(worker.alias, attributes)) or os.path.exists(known_hosts)
+def _link(google: Google, machine: Machine, worker: Worker, route: Route, door: _Door, attributes: Attributes) -> Link:
+    known_hosts = file_of(google, worker)
+    is_known = bool(known_hosts_lines(worker.alias, attributes)) or os.path.exists(known_hosts)
     settings = [
         f"IdentityFile={_quoted(door.key_file)}",
         "IdentitiesOnly=yes",
@@ -140,7 +188,7 @@ def links_to(
     google: Google,
     machines: Sequence[tuple[Machine, Sequence[int]]],
     route: Route = Route(),  # noqa: B008
-    progress: Progress = unreported,
+    progress: Progress = ignore,
     dry_run: bool = False,
 ) -> list[Link]:
     """For the numbered workers of each machine, in order. `sessions.await_login` then waits until one lets us in."""
@@ -157,15 +205,13 @@ def links_to(
     def prepare(chosen: tuple[Machine, Sequence[int]]) -> list[Link]:
         machine, numbers = chosen
         publishes = machine.kind == "tpu" or user_keys.is_true("enable-guest-attributes", machine, project_metadata)
-        attributes = host_keys.published(google, machine) if publishes else [{}]
+        attributes = published_keys(google, machine) if publishes else [{}]
         name, is_new = (user, False) if dry_run else _admit(google, machine, user, key, project_metadata, progress)
         is_new = is_new or time.time() < machine.started + _NEW_FOR_SECONDS
         door = _Door(name, key_file, _PATIENCE_WHEN_NEW if is_new else _PATIENCE)
         links = [_link(google, machine, machine.workers[number], route, door, attributes[number]) for number in numbers]
         for link in [] if dry_run else links:
-            host_keys.pin(
-                link.known_hosts, host_keys.known_hosts_lines(link.worker.alias, attributes[link.worker.number])
-            )
+            pin(link.known_hosts, known_hosts_lines(link.worker.alias, attributes[link.worker.number]))
         return links
 
     try:

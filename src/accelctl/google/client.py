@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from accelctl.google import config as gcloud_config
 from accelctl.google import errors, names
-from accelctl.google.config import Config
+from accelctl.google.config import GcloudConfig
 from accelctl.google.connection import Connections, NoReply
 from accelctl.google.credentials import Credentials
 from accelctl.google.request import Json, Request
@@ -46,7 +46,7 @@ def _without_token(reply: bytes, headers: Mapping[str, str]) -> bytes:
 class Google:
     """One project, as one account. Safe to share among threads."""
 
-    def __init__(self, config: Config, state_dir: str, sleep: Callable[[float], None] | None = None) -> None:
+    def __init__(self, config: GcloudConfig, state_dir: str, sleep: Callable[[float], None] | None = None) -> None:
         self.config = config
         #: For tokens and host keys.
         self.folder = os.path.join(state_dir, "google")

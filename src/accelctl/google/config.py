@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from accelctl.model.errors import BadInput, did_you_mean
-from accelctl.runner import files
+from accelctl.runner.system import files
 from accelctl.settings.textfile import read_text
 
 #: An override of these APIs' endpoints includes the version.
 _VERSIONED = {"compute": "compute/v1/", "storage": "storage/v1/"}
 
 
-class Config(NamedTuple):
+class GcloudConfig(NamedTuple):
     folder: str
     #: By `section/name`.
     stored: Mapping[str, str]
@@ -49,7 +49,7 @@ def parse_properties(text: str, path: str) -> dict[str, str]:
     return properties
 
 
-def load(configuration: str | None = None, environment: Mapping[str, str] = os.environ) -> Config:
+def load(configuration: str | None = None, environment: Mapping[str, str] = os.environ) -> GcloudConfig:
     home = environment.get("HOME") or os.path.expanduser("~")
     folder = environment.get("CLOUDSDK_CONFIG") or os.path.join(home, ".config", "gcloud")
     chosen = configuration or environment.get("CLOUDSDK_ACTIVE_CONFIG_NAME")
@@ -57,8 +57,8 @@ def load(configuration: str | None = None, environment: Mapping[str, str] = os.e
     name = chosen or (read_text(pointer).strip() if os.path.exists(pointer) else "") or "default"
     path = os.path.join(folder, "configurations", f"config_{name}")
     if os.path.exists(path):
-        return Config(folder, parse_properties(read_text(path), path), environment)
+        return GcloudConfig(folder, parse_properties(read_text(path), path), environment)
     if chosen and chosen not in ("default", "NONE"):
         known = [each.removeprefix("config_") for each in files.names_in(os.path.dirname(path))]
         raise BadInput(f"gcloud has no configuration named {chosen!r}.{did_you_mean(chosen, known)}")
-    return Config(folder, {}, environment)
+    return GcloudConfig(folder, {}, environment)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from accelctl.google.config import Config
+from accelctl.google.config import GcloudConfig
 from accelctl.model.errors import BadInput, Unreachable
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class NoReply(Unreachable):
         self.maybe_sent = maybe_sent
 
 
-def proxy_for(url: SplitResult, config: Config) -> str | None:
+def proxy_for(url: SplitResult, config: GcloudConfig) -> str | None:
     def variable(name: str) -> str:
         return config.environment.get(name) or config.environment.get(name.upper(), "")
 
@@ -39,7 +39,7 @@ def proxy_for(url: SplitResult, config: Config) -> str | None:
 class Connections:
     """Safe to share among threads."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: GcloudConfig) -> None:
         self._config = config
         self._pools: dict[str | None, PoolManager] = {}
         self._lock = threading.Lock()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
-from accelctl.google.config import Config
+from accelctl.google.config import GcloudConfig
 
 Json = dict[str, Any]
 
@@ -30,11 +30,11 @@ class Request(NamedTuple):
     def with_query(self, **more: str) -> "Request":
         return self._replace(query={**self.query, **more})
 
-    def url(self, config: Config) -> str:
+    def url(self, config: GcloudConfig) -> str:
         query = "?" + urlencode(self.query, quote_via=quote) if self.query else ""
         return config.endpoint(self.service) + self.path + query
 
-    def as_curl(self, config: Config) -> str:
+    def as_curl(self, config: GcloudConfig) -> str:
         lines = [f"curl -X {self.method}", '-H "Authorization: Bearer $(gcloud auth print-access-token)"']
         if self.body is not None:
             lines += ['-H "Content-Type: application/json"', "-d " + shlex.quote(json.dumps(self.body))]
@@ -42,7 +42,7 @@ class Request(NamedTuple):
             lines.append('-H "Content-Length: 0"')
         return " \\\n  ".join([*lines, shlex.quote(self.url(config))])
 
-    def described(self, config: Config) -> Json:
+    def described(self, config: GcloudConfig) -> Json:
         return {"method": self.method, "url": self.url(config), "body": self.body, "curl": self.as_curl(config)}
 
 

@@ -60,7 +60,7 @@ def _pump(process: "subprocess.Popen[bytes]", sink: Sink, abandoned: threading.E
 
 
 def _attempt(command: list[str], may_prompt: bool, sink: Sink, abandoned: threading.Event) -> tuple[int, str]:
-    """The exit code and ssh's log, which nothing that the far side prints can get into."""
+    """The exit code and ssh's log, which nothing that the remote host prints can get into."""
     with tempfile.NamedTemporaryFile(prefix="accelctl-ssh-") as log:
         try:
             process = subprocess.Popen(

@@ -14,7 +14,7 @@ from accelctl.google.machines import Machine
 from accelctl.google.request import Request
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.progress import Progress
-from accelctl.runner import files
+from accelctl.runner.system import files
 from accelctl.settings.textfile import read_text
 
 #: gcloud's, so that a key published by either tool serves both.

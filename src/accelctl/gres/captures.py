@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, TypeVar
 
-from accelctl.gres import topology
+from accelctl.gres import inventory
 from accelctl.gres.inventory import MODEL_NAME, Gpu, Hardware, Slice
 from accelctl.model.errors import BadInput
-from accelctl.runner import smi
+from accelctl.runner.probe import smi
 
 _T = TypeVar("_T", Slice, Gpu, Hardware)
 
@@ -38,8 +38,8 @@ def _lines(text: str, *words: str) -> Iterator[str]:
 
 
 def _numbers(text: str | None) -> str | None:
-    numbers = topology.parse_numbers(text or "")
-    return topology.format_numbers(numbers) if numbers else None
+    numbers = inventory.parse_numbers(text or "")
+    return inventory.format_numbers(numbers) if numbers else None
 
 
 def _links(text: str | None) -> tuple[int, ...] | None:
@@ -61,11 +61,11 @@ def _minor(file: str | None) -> int | None:
 
 def _gpu(card: Mapping[str, Any], cpus: Sequence[Sequence[int]] = ()) -> Gpu:
     affinity = _numbers(card.get("affinity"))
-    cores = topology.abstract_cores(topology.parse_numbers(affinity or "") or (), cpus)
+    cores = inventory.abstract_cores(inventory.parse_numbers(affinity or "") or (), cpus)
     return Gpu(
         **{field: card[field] for field in ("vendor", "name", "uuid", "pci", "minor", "memory_mb", "capability")},
         affinity=affinity,
-        cores=topology.format_numbers(cores) or None,
+        cores=inventory.format_numbers(cores) or None,
         links=None if card["links"] is None else _direct_links(card["links"]),
         mig=card["mig"],
         slices=tuple(
@@ -76,9 +76,9 @@ def _gpu(card: Mapping[str, Any], cpus: Sequence[Sequence[int]] = ()) -> Gpu:
 
 
 def from_survey(survey: Mapping[str, Any]) -> Hardware:
-    """From `runner.hardware.survey`."""
+    """From `runner.probe.machine.survey`."""
     cpus = survey["cpus"]
-    sockets, cores, threads = topology.measure(cpus) if cpus else (None, None, None)
+    sockets, cores, threads = inventory.measure(cpus) if cpus else (None, None, None)
     gpus = [_gpu(card, cpus) for card in survey["cards"]]
     if len({gpu.vendor for gpu in gpus}) > 1:
         gpus = [gpu._replace(links=None) for gpu in gpus]

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from accelctl.gres.detection import pair
 from accelctl.gres.inventory import Inventory
 from accelctl.gres.models import Models
-from accelctl.gres.pairing import pair
 from accelctl.gres.rules import autodetect, counts, drift, live, node_records, records, settings, syntax
 from accelctl.gres.rules.live import Observed
 from accelctl.gres.rules.report import at, brief, nodes, report

@@ -6,7 +6,48 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from accelctl.gres.inventory import Gpu, Hardware, Slice
-from accelctl.gres.versions import Version
+from accelctl.gres.keys import Version
+from accelctl.gres.lines import MOST_DEVICES, Record
+from accelctl.gres.site import View
+
+
+class Slot(NamedTuple):
+    """One GPU."""
+
+    #: As slurm.conf declares it, or for a surplus one as gres.conf does; empty if untyped.
+    type: str
+    record: Record | None = None
+    file: str | None = None
+
+
+class Pairing(NamedTuple):
+    #: One for each GPU that slurm.conf declares. Those with no file are left for AutoDetect to fill.
+    slots: list[Slot]
+    surplus: list[Slot]
+
+
+def _says_nothing(record: Record) -> bool:
+    """As in `NodeName=n1 Name=gpu AutoDetect=nvml`."""
+    return all(key in ("nodename", "name", "autodetect", "flags") for key, _ in record.statement.pairs)
+
+
+def pair(view: View) -> Pairing:
+    listed = [
+        Slot(record.type or "", record, file)
+        for record in view.named("gpu")
+        if not (view.detects and _says_nothing(record))
+        for file in record.devices or [None] * min(record.number or 0, MOST_DEVICES)
+    ]
+    slots = []
+    for kind, declared in view.line.counts("gpu").items():
+        wanted = min(declared, MOST_DEVICES)
+        matching = [at for at, slot in enumerate(listed) if not kind or slot.type.lower() == kind.lower()][:wanted]
+        slots += [Slot(kind, listed[at].record, listed[at].file) for at in matching]
+        slots += [Slot(kind)] * (wanted - len(matching))
+        taken = set(matching)
+        listed = [slot for at, slot in enumerate(listed) if at not in taken]
+    return Pairing(slots, listed)
+
 
 MIG_SINCE = Version(21, 8)
 MIG_PROFILE = re.compile(r"(?<![0-9])[0-9]g\.[0-9]+gb", re.IGNORECASE)

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 from accelctl.gres import detection
 from accelctl.gres.detection import MIG_SINCE, Device, type_for
-from accelctl.gres.inventory import Hardware, Inventory
+from accelctl.gres.inventory import Hardware, Inventory, format_numbers, parse_numbers
+from accelctl.gres.keys import Version
 from accelctl.gres.rules.counts import gres_for
 from accelctl.gres.rules.node_records import socket_fault
 from accelctl.gres.rules.report import nodes
 from accelctl.gres.site import DETECTORS, LOCAL_AUTODETECT
-from accelctl.gres.topology import format_numbers, parse_numbers
-from accelctl.gres.versions import Version
+from accelctl.model import hostlist
 from accelctl.model.errors import BadInput
-from accelctl.slurm_syntax import hostlist
 
 HEADER = "# Written by accelctl gres generate"
 #: Where a folder has a gres.conf for each node.
@@ -218,7 +217,7 @@ def generate(inventory: Inventory, features: Mapping[str, Sequence[str]], option
         dict.fromkeys(entry.partition(":")[0] for setup in setups.values() for entry in setup.gres.split(",") if entry)
     )
     gres_lines = {
-        name: [*[f"AutoDetect={setup.detector}"] * bool(setup.detector), *setup.records]
+        name: [*([f"AutoDetect={setup.detector}"] if setup.detector else []), *setup.records]
         for name, setup in setups.items()
     }
     files = {

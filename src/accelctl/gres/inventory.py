@@ -2,11 +2,72 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
-from accelctl.gres.topology import Topology, parse_numbers
+from accelctl.model import hostlist
 from accelctl.model.errors import BadInput
+
+_MOST_CPUS = 65_536
+
+
+class Topology(NamedTuple):
+    sockets: int
+    cores_per_socket: int
+    threads: int
+
+    @property
+    def cores(self) -> int:
+        return self.sockets * self.cores_per_socket
+
+    @property
+    def cpus(self) -> int:
+        return self.cores * self.threads
+
+    def sockets_of(self, cores: Iterable[int]) -> list[int]:
+        return sorted({core // self.cores_per_socket for core in cores})
+
+    def cores_of(self, sockets: Iterable[int]) -> frozenset[int]:
+        size = self.cores_per_socket
+        return frozenset(core for socket in sockets for core in range(socket * size, (socket + 1) * size))
+
+
+@lru_cache(256)
+def parse_numbers(text: str) -> frozenset[int] | None:
+    """From `0-15,32-47`; None if it is not such a list."""
+    numbers: set[int] = set()
+    for part in text.removesuffix(",").split(","):
+        found = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)
+        if not found or not int(found[1]) <= int(found[2] or found[1]) < _MOST_CPUS - len(numbers):
+            return None
+        numbers.update(range(int(found[1]), int(found[2] or found[1]) + 1))
+    return frozenset(numbers)
+
+
+def format_numbers(numbers: Iterable[int]) -> str:
+    return hostlist.fold(map(str, numbers)).strip("[]")
+
+
+def measure(cpus: Sequence[Sequence[int]]) -> Topology:
+    """From each CPU's number, socket and core."""
+    sockets = {socket for _, socket, _ in cpus}
+    cores = {(socket, core) for _, socket, core in cpus}
+    return Topology(len(sockets), max(len(cores) // len(sockets), 1), len(cpus) // len(cores))
+
+
+def abstract_cores(affinity: Iterable[int], cpus: Sequence[Sequence[int]]) -> frozenset[int]:
+    """The cores that have a thread in the affinity.
+
+    As in hwloc, sockets, and the cores of each, are in the order of their lowest CPU, whatever their own ids.
+    """
+    by_socket: dict[int, dict[int, set[int]]] = {}
+    for cpu, socket, core in sorted(map(tuple, cpus)):
+        by_socket.setdefault(socket, {}).setdefault(core, set()).add(cpu)
+    ordered = [threads for cores in by_socket.values() for threads in cores.values()]
+    wanted = set(affinity)
+    return frozenset(number for number, threads in enumerate(ordered) if threads & wanted)
+
 
 FORMAT = "accelctl-gres-inventory"
 VERSION = 1
@@ -75,9 +136,13 @@ class Hardware(NamedTuple):
         cards = [gpu._replace(links=()) if gpu.vendor == "amd" else gpu for gpu in self.gpus]
         missing = [label for field, label in fields.items() if any(getattr(gpu, field) is None for gpu in cards)]
         slices = [part for gpu in self.gpus for part in gpu.slices]
-        missing += ["MIG profiles"] * any(part.profile is None for part in slices)
-        missing += ["MIG device files"] * any(not part.files for part in slices)
-        return missing + ["sockets, cores and threads"] * (not self.topology) + ["memory"] * (not self.memory_mb)
+        missing += ["MIG profiles"] if any(part.profile is None for part in slices) else []
+        missing += ["MIG device files"] if any(not part.files for part in slices) else []
+        return (
+            missing
+            + (["sockets, cores and threads"] if not self.topology else [])
+            + (["memory"] if not self.memory_mb else [])
+        )
 
 
 class Inventory(NamedTuple):

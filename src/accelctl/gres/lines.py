@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from accelctl.gres.topology import Topology
+from accelctl.backends.slurm.syntax.conf import Statement
+from accelctl.backends.slurm.syntax.gres import Entry, parse_count, parse_entries
+from accelctl.gres.inventory import Topology
 from accelctl.gres.tree import Tree
+from accelctl.model import hostlist
 from accelctl.model.errors import BadInput
-from accelctl.slurm_syntax import hostlist
-from accelctl.slurm_syntax.conf import Statement
-from accelctl.slurm_syntax.gres import Entry, parse_count, parse_entries
 
 MOST_DEVICES = 1024
 #: Over all the lines of one file.

@@ -7,8 +7,7 @@ from itertools import combinations
 from accelctl.gres.detection import MIG_PROFILE, Device, detected_name
 from accelctl.gres.inventory import Gpu, Slice
 from accelctl.hardware.catalogue import Catalogue, words_of
-from accelctl.hardware.evidence import device_card
-from accelctl.hardware.names import identify
+from accelctl.hardware.names import device_card, identify
 
 
 def _is_another(catalogue: Catalogue, label: str, device: Device) -> bool:

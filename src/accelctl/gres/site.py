@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from accelctl.backends.slurm.syntax.conf import Statement
 from accelctl.gres import lines
+from accelctl.gres.keys import Version
 from accelctl.gres.lines import NodeLine, Record
 from accelctl.gres.tree import Tree
-from accelctl.gres.versions import Version
 from accelctl.model.errors import BadInput
-from accelctl.slurm_syntax.conf import Statement
 
 #: In the order in which Slurm looks for them in the value, each with the first release that has it.
 DETECTORS = {
@@ -24,7 +24,7 @@ DETECTORS = {
 LOCAL_AUTODETECT = Version(20, 11)
 
 
-class Site(NamedTuple):
+class Configuration(NamedTuple):
     version: Version
     slurm: Tree
     gres: Tree
@@ -76,7 +76,7 @@ class View(NamedTuple):
 class Cluster(NamedTuple):
     """A site with its lines read."""
 
-    site: Site
+    site: Configuration
     node_lines: list[NodeLine]
     #: For each of the site's `gres_trees`.
     records: list[list[Record]]
@@ -122,7 +122,7 @@ class _Index:
         return View(tuple(names), line, self.tree, records, source, detector)
 
 
-def _views(site: Site, node_lines: list[NodeLine], indexes: Mapping[int, _Index]) -> Iterator[View]:
+def _views(site: Configuration, node_lines: list[NodeLine], indexes: Mapping[int, _Index]) -> Iterator[View]:
     seen: set[str] = set()
     for line in node_lines:
         groups: dict[tuple[_Index, tuple[int, ...]], list[str]] = {}
@@ -135,7 +135,7 @@ def _views(site: Site, node_lines: list[NodeLine], indexes: Mapping[int, _Index]
             yield index.view(names, line, own, site.version)
 
 
-def read_cluster(site: Site) -> Cluster:
+def read_cluster(site: Configuration) -> Cluster:
     node_lines = lines.node_lines(site.slurm)
     indexes = {id(tree): _Index(tree) for tree in site.gres_trees}
     if (common := len(indexes[id(site.gres)].common)) * len(node_lines) > lines.MOST_MENTIONS:

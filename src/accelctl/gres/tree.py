@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from accelctl.backends.slurm.syntax import conf
+from accelctl.backends.slurm.syntax.conf import Statement
 from accelctl.model.errors import BadInput
-from accelctl.slurm_syntax import conf
-from accelctl.slurm_syntax.conf import Statement
 
 MOST_INCLUDES = 20_000
 MOST_DEPTH = 50

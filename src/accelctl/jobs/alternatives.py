@@ -6,7 +6,6 @@ from typing import Any
 
 from accelctl.model.gpu import Offer
 from accelctl.model.job import Job
-from accelctl.model.units import format_duration
 
 _HOUR = 3600
 _USUAL_TIME_LIMITS = tuple(round(hours * _HOUR) for hours in (168, 72, 48, 24, 12, 8, 4, 2, 1, 0.5, 0.25))
@@ -42,18 +41,3 @@ def variants(job: Job, offers: Sequence[Offer]) -> Iterator[Job]:
             for values in map(dict, product(*chosen)):
                 of_gpu = {field: values.pop(field) for field in ("names", "number") if field in values}
                 yield job._replace(gpu=job.gpu and job.gpu._replace(**of_gpu), **values)
-
-
-def as_flags(job: Job) -> str:
-    gpu = job.gpu
-    values = {
-        "--gpu": gpu and f"{','.join(gpu.names)}:{gpu.number}",
-        "--gpu-mem": gpu and gpu.memory_gb and f"{gpu.memory_gb:g}G",
-        "--workload": gpu and gpu.workload,
-        "--nodes": job.nodes > 1 and job.nodes,
-        "--cpus": (job.cpus or 1) > 1 and job.cpus,
-        "--mem": job.memory_mb and (f"{job.memory_mb}M" if job.memory_mb % 1024 else f"{job.memory_mb // 1024}G"),
-        "--time": job.time_limit and format_duration(job.time_limit),
-        "--queue": job.queue,
-    }
-    return " ".join([*(f"{flag} {value}" for flag, value in values.items() if value), *["--spot"] * job.spot])

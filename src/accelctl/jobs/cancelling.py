@@ -7,26 +7,26 @@ from accelctl.model.errors import Error
 from accelctl.model.job import Reference
 from accelctl.model.plan import Handle
 from accelctl.model.status import Status
-from accelctl.runner import rundir
+from accelctl.runner.task import verdicts
 
 #: How long to wait for the jobs' processes to go.
 _PATIENCE = 15.0
 
 
 def cancel(client: Client, references: list[Reference], reason: str = "it was cancelled") -> list[Status]:
-    """Their statuses afterwards. One that had ended is left as it was, and one that fails does not spare the rest."""
+    """Cancels jobs and tasks, and returns their statuses. A failure to cancel one does not spare the rest."""
     watcher = watch(client, references).look()
     groups: dict[Backend, list[tuple[Handle, int | None]]] = {}
     problems = []
-    # The stop files come first, so that the end of one of these jobs starts none of the others.
-    for reference in references:
+    # The stop files come first, those of waiting jobs before all, so that no job's end starts another of these.
+    for reference in sorted(references, key=lambda each: watcher.status(each).state == "running"):
         job = watcher[reference.job]
         handle = job.record.handle
         backend = client.backend_of(handle)
         if not watcher.status(reference).finished:
             groups.setdefault(backend, []).append((handle, reference.task))
             try:
-                backend.host.call(rundir.stop, handle.run_dir, "cancelled", reason, reference.task)
+                backend.store.stop(handle.run_dir, verdicts.cancelled(reason), reference.task)
             except Error as error:
                 problems.append(f"{reference}: {error}")
     for backend, jobs in groups.items():

@@ -4,16 +4,14 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from accelctl.backends.base import Backend
 from accelctl.jobs.cancelling import cancel
 from accelctl.jobs.client import Client
 from accelctl.jobs.fetching import has_unfetched
-from accelctl.jobs.listing import read_records
-from accelctl.jobs.store import Record
+from accelctl.jobs.records import Record
 from accelctl.jobs.watcher import Watcher
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.job import Reference
-from accelctl.runner import files, trees
+from accelctl.runs.store import RunStore
 
 
 class Cleaned(NamedTuple):
@@ -42,7 +40,7 @@ def clean(client: Client, named: list[str], older_than: float | None, force: boo
         raise BadInput(f"there is no job {unknown[0]}. `accelctl jobs --all` lists those that there are.")
     chosen = set(named or existing)
     relevant = chosen | client.store.live_ids()
-    records, unreadable = read_records(client, [each for each in existing if each in relevant])
+    records, unreadable = client.store.read_all([each for each in existing if each in relevant])
     watcher = Watcher(client, records).look()
     doomed = [record.id for record in records if force and record.id in named and not watcher[record.id].record.final]
     if doomed and not dry_run:
@@ -51,10 +49,10 @@ def clean(client: Client, named: list[str], older_than: float | None, force: boo
         doomed = []
     records = [watcher[record.id].record for record in records]
     live = [record for record in records if not record.final and record.id not in doomed]
-    children = {each.on.job: record.id for record in live for each in record.after}
+    children = {each.on.job: record.id for record in live for each in record.job.after}
 
     cleaned = Cleaned([], {})
-    far_sides: set[Backend] = set()
+    remote_stores: set[RunStore] = set()
     for record in records:
         ended = record.final and (record.final.ended or record.submitted)
         if record.id not in chosen or (older_than and (not ended or time.time() - ended < older_than)):
@@ -62,19 +60,20 @@ def clean(client: Client, named: list[str], older_than: float | None, force: boo
         reason = None if record.id in doomed else _why_kept(client, record, children.get(record.id), force)
         if not reason and not dry_run:
             try:
-                client.backend_of(record.handle).host.call(files.remove_tree, record.handle.run_dir)
+                store = client.backend_of(record.handle).store
+                store.remove(record.handle.run_dir)
                 client.store.remove(record.id, record.handle.native_ids)
-                if record.handle.is_far:
-                    far_sides.add(client.backend_of(record.handle))
+                if store.remote_name:
+                    remote_stores.add(store)
             except Error as error:
                 reason = str(error)
         if reason:
             cleaned.kept[record.id] = reason
         else:
             cleaned.removed.append(record.id)
-    for backend in far_sides:
+    for store in remote_stores:
         with suppress(Error):
-            backend.host.call(trees.prune, backend.host.root)
+            store.prune()
     for job_id in chosen.intersection(unreadable):
         if force and named:
             cleaned.removed.append(job_id)

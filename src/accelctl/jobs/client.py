@@ -4,12 +4,13 @@ import re
 
 from accelctl.backends import registry
 from accelctl.backends.base import Backend
-from accelctl.jobs.store import Record, Store
+from accelctl.jobs.records import Record, Records
 from accelctl.model.errors import BadInput
 from accelctl.model.job import Reference, parse_reference
 from accelctl.model.plan import Handle
-from accelctl.runner import ranges
+from accelctl.runner.store import ranges
 from accelctl.settings import config
+from accelctl.settings.config import Settings
 from accelctl.settings.targets import Target
 
 
@@ -21,13 +22,14 @@ class Client:
         self.settings = config.load()
         if state_dir:
             self.settings = self.settings._replace(state_dir=state_dir)
-        self.store = Store(self.settings.state_dir)
+        self.store = Records(self.settings.state_dir)
         self._may_prompt = may_prompt
         self._backends: dict[object, Backend] = {}
 
-    def open(self, target: Target) -> Backend:
-        backend = registry.open_backend(target, self.settings, self._may_prompt)
-        self._backends.setdefault((backend.target.backend, backend.host.ssh, backend.host.root), backend)
+    def open(self, target: Target, settings: Settings | None = None) -> Backend:
+        """Opens a target afresh, so that plans rest on what it has free now."""
+        backend = registry.open_backend(target, settings or self.settings, self._may_prompt)
+        self._backends.setdefault((backend.target.backend, backend.store.ssh, backend.store.root), backend)
         return backend
 
     def open_one(self, on: str | None) -> Backend:
@@ -38,11 +40,9 @@ class Client:
         return self.open(targets[0])
 
     def backend_of(self, handle: Handle) -> Backend:
-        """Jobs that one query can answer for get the same object."""
-        key = (handle.backend, handle.ssh, handle.root)
-        if key not in self._backends:
-            self._backends[key] = registry.reopen_backend(handle, self.settings)
-        return self._backends[key]
+        """Returns a job's backend. Jobs that one query can answer for get the same object."""
+        known = self._backends.get(handle.store_key)
+        return known or self._backends.setdefault(handle.store_key, registry.reopen_backend(handle, self.settings))
 
     def resolve(self, text: str) -> Reference:
         """An id of ours, or the number that a scheduler gave one of our jobs, each perhaps with a task."""
@@ -56,7 +56,7 @@ class Client:
         if re.fullmatch(r"accelctl-[0-9a-f]{16}", text.strip()):
             from accelctl.jobs.adoption import id_of
 
-            return Reference(id_of(self, text.strip()))
+            return Reference(id_of(self.store, self.settings, text.strip()))
         return parse_reference(text)
 
     def record_of(self, reference: Reference) -> Record:

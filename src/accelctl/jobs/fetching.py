@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from accelctl.jobs.client import Client
-from accelctl.jobs.store import Record
+from accelctl.jobs.records import Record
 from accelctl.model.errors import BadInput, Error
-from accelctl.model.progress import Progress, unreported
-from accelctl.runner import files
+from accelctl.model.progress import Progress, ignore
+from accelctl.runner.system import files
 
 _LEDGER_VERSION = 1
 
@@ -28,16 +28,16 @@ class Fetched(NamedTuple):
 
 
 def _in_place(record: Record) -> Fetched:
-    paths = [os.path.join(record.workdir, path) for path in record.outputs]
+    paths = [os.path.join(record.workdir, path) for path in record.job.outputs]
     return Fetched(tuple(filter(os.path.lexists, paths)), tuple(path for path in paths if not os.path.lexists(path)))
 
 
-def _from_afar(client: Client, record: Record, top: str, force: bool, progress: Progress) -> Fetched:
-    from accelctl.jobs.download import download
-    from accelctl.runner import outputs
+def _download(client: Client, record: Record, top: str, force: bool, progress: Progress) -> Fetched:
+    from accelctl.runs.download import download
 
-    host = client.backend_of(record.handle).host
-    found = host.call(outputs.describe, record.handle.run_dir, record.workdir, list(record.outputs))
+    found = client.backend_of(record.handle).store.outputs(
+        record.handle.run_dir, record.workdir, list(record.job.outputs)
+    )
     ledger = f"{client.settings.state_dir}/fetched/{zlib.crc32(os.fsencode(os.path.realpath(top))):08x}.json"
     earlier: dict[str, str] = {}
     makers: dict[str, str] = {}
@@ -47,7 +47,7 @@ def _from_afar(client: Client, record: Record, top: str, force: bool, progress: 
             makers.update(stored["jobs"])
     try:
         os.makedirs(top, exist_ok=True)
-        done = download(host, record, found["entries"], top, earlier, force, progress)
+        done = download(found, record.id, record.job.outputs, top, earlier, force, progress)
         replaced = {name: makers[name] for name in sorted(done.replaced) if makers.get(name, "") not in ("", record.id)}
         # Only a job with a copy of its own can give its files a second time.
         makers.update(
@@ -64,8 +64,8 @@ def _from_afar(client: Client, record: Record, top: str, force: bool, progress: 
         return os.path.normpath(os.path.join(top, name))
 
     return Fetched(
-        tuple(here(name) for name in record.outputs if name not in found["missing"] and name not in done.refused),
-        tuple(map(here, found["missing"])),
+        tuple(here(name) for name in record.job.outputs if name not in found.missing and name not in done.refused),
+        tuple(map(here, found.missing)),
         {here(name): here(beside) for name, beside in done.kept.items()},
         {here(name): reason for name, reason in done.refused.items()},
         {here(name): maker for name, maker in replaced.items()},
@@ -73,16 +73,16 @@ def _from_afar(client: Client, record: Record, top: str, force: bool, progress: 
 
 
 def fetch(
-    client: Client, record: Record, to: str | None = None, force: bool = False, progress: Progress = unreported
+    client: Client, record: Record, to: str | None = None, force: bool = False, progress: Progress = ignore
 ) -> Fetched:
     """A job on this machine or its scheduler writes its outputs in place, so they are only looked for."""
     if to and not record.origin:
         raise BadInput(f"{record.id} ran in {record.workdir}, so its outputs are already there.")
-    if not record.outputs:
+    if not record.job.outputs:
         return Fetched()
     top = os.path.abspath(to) if to else record.origin
-    fetched = _from_afar(client, record, top, force, progress) if top else _in_place(record)
-    unseen = tuple(name for name in record.outputs if top and os.path.normpath(f"{top}/{name}") in fetched.missing)
+    fetched = _download(client, record, top, force, progress) if top else _in_place(record)
+    unseen = tuple(name for name in record.job.outputs if top and os.path.normpath(f"{top}/{name}") in fetched.missing)
     if record.final and not fetched.refused and (not record.fetched or unseen != record.unseen):
         with suppress(Error):  # they are home even if that cannot be noted, and `clean` then errs on the safe side
             client.store.save(record._replace(fetched=True, unseen=unseen))
@@ -91,11 +91,9 @@ def fetch(
 
 def has_unfetched(client: Client, record: Record) -> bool:
     if not record.fetched or not record.unseen:
-        return bool(record.outputs) and not record.fetched
-    from accelctl.runner import outputs
-
-    host = client.backend_of(record.handle).host
-    return bool(host.call(outputs.describe, record.handle.run_dir, record.workdir, list(record.unseen))["entries"])
+        return bool(record.job.outputs) and not record.fetched
+    store = client.backend_of(record.handle).store
+    return bool(store.outputs(record.handle.run_dir, record.workdir, list(record.unseen)).entries)
 
 
 def problems(job_id: str, fetched: Fetched) -> list[str]:

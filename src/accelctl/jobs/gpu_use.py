@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from accelctl.jobs.client import Client
-from accelctl.jobs.tracked import Tracked
-from accelctl.runner import ranges, usage
+from accelctl.jobs.tracking import Tracked
+from accelctl.runner.store import ranges
 
 #: A driver reserves up to about this much on an idle card.
 _IDLE_MEMORY_MB = 900
@@ -29,15 +29,10 @@ class GpuUse(NamedTuple):
 def read(client: Client, job: Tracked, task: int | None) -> list[GpuUse]:
     """Empty for a whole array. The job's tasks must have been read."""
     record = job.claimed.get(ranges.SOLE_TASK if task is None else task, {})
-    if (
-        not job.record.needs.get("gpu")
-        or (task is None and job.record.handle.tasks)
-        or "started" not in record
-        or job.trouble
-    ):
+    if not job.record.job.gpu or (task is None and job.record.handle.tasks) or "started" not in record or job.trouble:
         return []
     handle, hosts = job.record.handle, record.get("hosts") or [record["host"]]
-    rows = client.backend_of(handle).host.call(usage.read, handle.run_dir, task or ranges.SOLE_TASK, len(hosts))
+    rows = client.backend_of(handle).store.gpu_usage(handle.run_dir, task or ranges.SOLE_TASK, len(hosts))
     return [
         GpuUse(
             *(row["uuid"], row["name"], hosts[row["rank"]], row["mean_percent"], row["peak_memory_mb"]),

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from accelctl.jobs.client import Client
-from accelctl.jobs.tracked import Tracked
+from accelctl.jobs.tracking import Tracked
 from accelctl.jobs.watcher import Watcher
 from accelctl.model.errors import Unreachable
 from accelctl.model.job import Reference
-from accelctl.runner import logs, rundir
+from accelctl.model.progress import Warn
+from accelctl.runner.store import logs, rundir
 
 #: `out` or `err`, and the bytes.
 Piece = tuple[str, bytes]
@@ -17,7 +18,7 @@ class LogReader:
     """Gives each byte once. An array's tasks come one after another, never mixed."""
 
     def __init__(self, client: Client, job: Tracked, task: int | None) -> None:
-        self._host = client.backend_of(job.record.handle).host
+        self._store = client.backend_of(job.record.handle).store
         self._job = job
         self._tasks = job.tasks if task is None else [task]
         self._offsets: dict[tuple[int, str], int] = {}
@@ -36,7 +37,7 @@ class LogReader:
         ]
         while wanted:
             positions = [(*log, self._offsets.get(log, 0)) for log in wanted]
-            pieces = self._host.call(logs.read, self._job.record.handle.run_dir, positions)
+            pieces = self._store.read_logs(self._job.record.handle.run_dir, positions)
             for (task, kind, offset), piece in zip(positions, pieces, strict=False):
                 self._offsets[task, kind] = offset + len(piece)
                 if piece:
@@ -53,11 +54,11 @@ def read(client: Client, watcher: Watcher, reference: Reference) -> Iterator[Pie
     return LogReader(client, job, reference.task).read()
 
 
-def follow(client: Client, watcher: Watcher, reference: Reference) -> Iterator[Piece | None]:
-    """Until the job ends. None marks the end of a round."""
+def follow(client: Client, watcher: Watcher, reference: Reference, tell: Warn) -> Iterator[Piece | None]:
+    """Yields a job's output until it ends. None marks the end of a round."""
     job = watcher[reference.job]
     reader = LogReader(client, job, reference.task)
-    for _ in watcher.follow():
+    for _ in watcher.follow(tell=tell):
         finished = watcher.status(reference).finished
         try:
             yield from reader.read(only_ended=reference.task is None and len(job.tasks) > 1)

@@ -1,6 +1,12 @@
-"""The job options. Flags, job files and the Python API all take these."""
+"""The job options. Flags, job files, the Python API and the job's record all go by this one table."""
 
-from typing import Literal, NamedTuple
+import shlex
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from accelctl.jobs import values as read
+from accelctl.model.job import Job, parse_array
+from accelctl.model.units import format_duration, parse_duration, parse_size
 
 
 class Option(NamedTuple):
@@ -8,54 +14,121 @@ class Option(NamedTuple):
     name: str
     metavar: str
     help: str
+    #: The field of `Job` that it sets.
+    field: str | None = None
+    #: Reads one value of that field. Without it, `request.build` has a rule for the option.
+    parse: Callable[[str], Any] | None = None
+    #: Writes the field's value as users write the option.
+    show: Callable[[Any], Any] = lambda value: value
     kind: Literal["one", "many", "switch"] = "one"
+    #: It needs nothing of a backend. Any other option is refused unless the backend's traits name its field.
+    anywhere: bool = False
+    #: What a shell completes it with.
+    path_kind: Literal["file", "directory"] | None = None
 
     @property
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
 
+    def is_set(self, job: Job) -> bool:
+        return self.field is not None and getattr(job, self.field) != Job._field_defaults.get(self.field)
 
+
+def _size(mebibytes: float) -> str:
+    return f"{mebibytes:.0f}M" if mebibytes % 1024 else f"{mebibytes / 1024:.0f}G"
+
+
+# fmt: off
 OPTIONS = (
     Option("on", "T[,T]", "where to run; of several, the first that can start now, else the first that fits"),
-    Option("gpu", "MODELS[:N]", "any, a100, t4,l4 (either), v100+ (that or better), or just a count"),
-    Option("gpu_mem", "SIZE", "the least memory on each GPU, such as 40G"),
-    Option("workload", "fp64|ml", "fp64 admits only double-precision cards; ml prefers the others"),
-    Option("tpu", "TYPE", "a TPU on Google Cloud, such as v6e-16; the command runs once on each worker"),
-    Option("slices", "N", "that many TPUs of the type, joined as one multislice"),
-    Option("cpus", "N", "CPUs for each task"),
-    Option("mem", "SIZE", "memory for each task, such as 32G"),
-    Option("time", "DURATION", "time limit for each task, such as 30m or 4h"),
-    Option("nodes", "N", "run the command once on each of N nodes; --gpu, --cpus and --mem are for each"),
-    Option("toolkit", "VERSION", "load a CUDA module: 12.4, or 12 for the newest 12.x"),
-    Option("module", "NAME", "load a module first", "many"),
-    Option("setup", "SHELL", "run these bash lines first, such as 'conda activate x'", "many"),
-    Option("stack", "FRAMEWORK", "run in an environment of torch, jax or tensorflow[==V] that fits the GPU"),
-    Option("with", "PKG", "one more package for --stack", "many"),
-    Option("requirements", "FILE", "more packages for --stack, from a requirements file", "many"),
-    Option("array", "TASKS[%N]", "run once for each task, such as 1-100; with %8, eight at a time"),
-    Option("tasks", "FILE", "run each line of the file in a shell, as a task"),
-    Option("after", "ID", "start when that job has succeeded; be cancelled if it does not", "many"),
-    Option("after_any", "ID", "start when that job has ended in any way", "many"),
-    Option("env", "K[=V]", "set a variable, or pass on its present value", "many"),
-    Option("secret", "K", "pass on a variable whose value is never shown, nor kept after the job", "many"),
-    Option("workdir", "DIR", "where the command starts (default: here, or a copy of here on a far host)"),
-    Option("input", "SRC:PATH", "make data that is already on the target, or in gs://, visible at PATH", "many"),
-    Option("output", "PATH", "a result to keep, relative to the working directory", "many"),
-    Option("name", "NAME", "what to call the job (default: the program's name)"),
-    Option("port", "N", "forward the job's port to this machine, as for Jupyter", "many"),
-    Option("spot", "", "accept preemption; implies --retries 3", "switch"),
-    Option("retries", "N", "start again up to N times after a preemption or a lost node"),
-    Option("retry_on", "timeout", "also start again after the time limit"),
-    Option("signal", "SIG@TIME", "warn the job before its time limit, as in USR1@5m"),
-    Option("queue", "NAME", "the scheduler's partition or queue"),
-    Option("account", "NAME", "the account to charge"),
-    Option("qos", "NAME", "the scheduler's quality of service"),
-    Option("native", "ARG", "one more option for the scheduler, as in --native=--constraint=ib", "many"),
-    Option("zones", "Z[,Z]", "the zones or regions in which a cloud job may run"),
-    Option("disk", "SIZE", "the disk of each cloud machine (default: 100G)"),
-    Option("flex_start", "", "rent at the flex-start price: wait longer, and run for at most 7 days", "switch"),
-    Option("max_cost", "USD", "refuse a cloud job whose worst case costs more"),
-    Option("service_account", "EMAIL", "the Google service account that a cloud job runs as"),
-    Option("file", "JOB.toml", "read these options, and the command, from a file; flags win"),
+    Option("gpu", "MODELS[:N]", "any, a100, t4,l4 (either), v100+ (that or better), or just a count",
+           "gpu", show=lambda gpu: f"{','.join(gpu.names)}:{gpu.number}", anywhere=True),
+    Option("gpu_mem", "SIZE", "the least memory on each GPU, such as 40G",
+           "gpu", show=lambda gpu: gpu.memory_gb and _size(gpu.memory_gb * 1024), anywhere=True),
+    Option("workload", "fp64|ml", "fp64 admits only double-precision cards; ml prefers the others",
+           "gpu", show=lambda gpu: gpu.workload, anywhere=True),
+    Option("tpu", "TYPE", "a TPU on Google Cloud, such as v6e-16; the command runs once on each worker",
+           "tpu", read.tpu),
+    Option("slices", "N", "that many TPUs of the type, joined as one multislice", "slices", read.count),
+    Option("cpus", "N", "CPUs for each task", "cpus", read.count, anywhere=True),
+    Option("mem", "SIZE", "memory for each task, such as 32G", "memory_mb", parse_size, _size, anywhere=True),
+    Option("time", "DURATION", "time limit for each task, such as 30m or 4h",
+           "time_limit", parse_duration, format_duration, anywhere=True),
+    Option("nodes", "N", "run the command once on each of N nodes; --gpu, --cpus and --mem are for each",
+           "nodes", read.count),
+    Option("toolkit", "VERSION", "load a CUDA module: 12.4, or 12 for the newest 12.x",
+           "toolkit", read.module, anywhere=True),
+    Option("module", "NAME", "load a module first", "modules", read.module, kind="many", anywhere=True),
+    Option("setup", "SHELL", "run these bash lines first, such as 'conda activate x'",
+           "setup", read.shell_lines, kind="many", anywhere=True),
+    Option("stack", "FRAMEWORK", "run in an environment of torch, jax or tensorflow[==V] that fits the GPU",
+           "stack", anywhere=True),
+    Option("with", "PKG", "one more package for --stack", "packages", kind="many", anywhere=True),
+    Option("requirements", "FILE", "more packages for --stack, from a requirements file",
+           kind="many", path_kind="file"),
+    Option("array", "TASKS[%N]", "run once for each task, such as 1-100; with %8, eight at a time",
+           "array", parse_array, str, anywhere=True),
+    Option("tasks", "FILE", "run each line of the file in a shell, as a task", path_kind="file"),
+    Option("after", "ID", "start when that job has succeeded; be cancelled if it does not",
+           "after", show=lambda after: [str(on) for on, must in after if must], kind="many", anywhere=True),
+    Option("after_any", "ID", "start when that job has ended in any way",
+           "after", show=lambda after: [str(on) for on, must in after if not must], kind="many", anywhere=True),
+    Option("env", "K[=V]", "set a variable, or pass on its present value",
+           "env", read.variable, lambda env: [f"{name}={value}" for name, value in env], "many", anywhere=True),
+    Option("secret", "K", "pass on a variable whose value is never shown, nor kept after the job",
+           "secrets", read.secret, lambda secrets: [name for name, _ in secrets], "many", anywhere=True),
+    Option("workdir", "DIR", "where the command starts (default: here, or a copy of here on a remote host)",
+           "named_workdir", str, anywhere=True, path_kind="directory"),
+    Option("input", "SRC:PATH", "make data that is already on the target, or in gs://, visible at PATH",
+           "inputs", read.link, lambda inputs: [":".join(each) for each in inputs], "many", anywhere=True),
+    Option("output", "PATH", "a result to keep, relative to the working directory",
+           "outputs", read.inner_path, kind="many", anywhere=True, path_kind="file"),
+    Option("name", "NAME", "what to call the job (default: the program's name)", "name", read.job_name, anywhere=True),
+    Option("port", "N", "forward the job's port to this machine, as for Jupyter",
+           "ports", read.port, kind="many", anywhere=True),
+    Option("spot", "", "accept preemption; implies --retries 3", "spot", read.switch, kind="switch", anywhere=True),
+    Option("retries", "N", "start again up to N times after a preemption or a lost node",
+           "retries", read.retries, anywhere=True),
+    Option("retry_on", "timeout", "also start again after the time limit",
+           "retry_on_timeout", read.retry_on, lambda _: "timeout", anywhere=True),
+    Option("signal", "SIG@TIME", "warn the job before its time limit, as in USR1@5m",
+           "warning", read.time_warning, str, anywhere=True),
+    Option("queue", "NAME", "the scheduler's partition or queue", "queue", str.strip),
+    Option("account", "NAME", "the account to charge", "account", str.strip),
+    Option("qos", "NAME", "the scheduler's quality of service", "qos", str.strip),
+    Option("native", "ARG", "one more option for the scheduler, as in --native=--constraint=ib",
+           "native", str, kind="many"),
+    Option("zones", "Z[,Z]", "the zones or regions in which a cloud job may run", "zones", read.zones, ",".join),
+    Option("disk", "SIZE", "the disk of each cloud machine (default: 100G)", "disk_gb", read.gigabytes, "{}G".format),
+    Option("flex_start", "", "rent at the flex-start price: wait longer, and run for at most 7 days",
+           "flex_start", read.switch, kind="switch"),
+    Option("max_cost", "USD", "refuse a cloud job whose worst case costs more", "max_cost", read.money),
+    Option("service_account", "EMAIL", "the Google service account that a cloud job runs as",
+           "service_account", str.strip),
+    Option("file", "JOB.toml", "read these options, and the command, from a file; flags win", path_kind="file"),
 )
+# fmt: on
 BY_NAME = {option.name: option for option in OPTIONS}
+
+
+def options_of(job: Job) -> dict[str, Any]:
+    """Returns the options that a job sets, as a job file or the Python API takes them. Secrets are only named."""
+    job = job.without_secrets()
+    options = {each.name: each.show(getattr(job, each.field)) for each in OPTIONS if each.field and each.is_set(job)}
+    options["env"] = [*options.get("env", ()), *job.passed_env]
+    return {name: value for name, value in options.items() if value not in (None, [])}
+
+
+def as_flags(options: dict[str, Any]) -> str:
+    """Returns options as they are typed in a shell."""
+    words = []
+    for name, value in options.items():
+        option = BY_NAME[name]
+        for each in value if option.kind == "many" else [value]:
+            if option.kind == "switch":
+                words.append(option.flag)
+            elif str(each).startswith("-"):
+                words.append(f"{option.flag}={each}")
+            else:
+                words += [option.flag, str(each)]
+    return shlex.join(words)

@@ -5,19 +5,68 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from accelctl.backends import registry
-from accelctl.backends.base import OPTIONAL, Backend
-from accelctl.jobs import preparation, staging
+from accelctl.backends.base import Backend, host_of
+from accelctl.environments import preparation
+from accelctl.jobs import site_rules
 from accelctl.jobs.client import Client
-from accelctl.jobs.request import Request
-from accelctl.jobs.staging import Staging
+from accelctl.jobs.options import OPTIONS
 from accelctl.model.errors import BadInput, Error, Unreachable, Unsatisfiable
 from accelctl.model.job import Job
 from accelctl.model.plan import Parent, Plan, Rejection
-from accelctl.placement import site_rules
-from accelctl.runner.rundir import PREPARE
+from accelctl.runner.store.rundir import PREPARE
+from accelctl.runs.store import Link, RunStore
+from accelctl.settings.targets import Target
 
 if TYPE_CHECKING:
-    from accelctl.jobs.stack.environments import Order
+    from accelctl.runs.upload import Upload
+
+
+class Staging(NamedTuple):
+    workdir: str
+    #: The directory here to which outputs come home; None if the job writes them in place.
+    origin: str | None = None
+    upload: "Upload | None" = None
+    links: tuple[Link, ...] = ()
+
+
+def _remote_directory(store: RunStore, job: Job) -> str | None:
+    """Returns the directory there that --workdir names, or None if one from here is to be sent.
+
+    A relative path means a directory here if there is one. Any other means a directory there if there is one.
+    """
+    named, is_here = job.named_workdir, os.path.isdir(job.workdir)
+    if named is None or (is_here and not named.startswith(("/", "~", "$"))):
+        return None
+    if store.is_folder(there := store.resolve(named)):
+        return there
+    if not is_here:
+        raise BadInput(f"the working directory {named} exists neither here nor on {store.remote_name}.")
+    return None
+
+
+def _place(store: RunStore, target: Target, job: Job, token: str) -> Staging:
+    if not store.remote_name:
+        if not os.path.isdir(job.workdir):
+            raise BadInput(f"the working directory {job.workdir} does not exist.")
+        return Staging(job.workdir)
+    if there := _remote_directory(store, job):
+        return Staging(there, os.getcwd())
+    from accelctl.runs import upload
+
+    return Staging(store.run_dir(token) + "/work", job.workdir, upload.prepare(job, target.max_upload, store.missing))
+
+
+def decide_staging(store: RunStore, target: Target, job: Job, token: str) -> Staging:
+    """Chooses the job's working directory, and checks its inputs."""
+    staging = _place(store, target, job, token)
+    links = [(store.resolve(each.source), each.path) for each in job.inputs]
+    if links and (problem := store.input_problem(None if staging.upload else staging.workdir, links)):
+        raise BadInput(f"--input: on {target.name}, {problem}.")
+    return staging._replace(links=tuple(links))
+
+
+if TYPE_CHECKING:
+    from accelctl.environments.building import Build
 
 
 class Planned(NamedTuple):
@@ -30,14 +79,14 @@ class Planned(NamedTuple):
     #: A job that this one needs, and that has already failed.
     failed_parent: str | None = None
     #: The environment to build before the job is queued.
-    stack: "Order | None" = None
+    stack: "Build | None" = None
 
 
 def _parents(client: Client, job: Job) -> tuple[tuple[Parent, ...], str | None]:
     """Those still to be waited for. A scheduler is never told of one that has ended, since it forgets them."""
     if not job.after:
         return (), None
-    from accelctl.jobs.summary import can_succeed
+    from accelctl.jobs.tracking import can_succeed
     from accelctl.jobs.watcher import watch
 
     watcher = watch(client, (each.on for each in job.after)).look()
@@ -55,11 +104,13 @@ def _parents(client: Client, job: Job) -> tuple[tuple[Parent, ...], str | None]:
 
 def _check_support(backend: Backend, job: Job, parents: tuple[Parent, ...]) -> None:
     target = backend.target
-    for field, words in OPTIONAL.items():
-        if getattr(job, field) != Job._field_defaults[field] and field not in backend.supports:
-            raise BadInput(f"{words} does not apply on {target.name}. Leave it out, or choose a target with --on.")
+    for option in OPTIONS:
+        if option.is_set(job) and not option.anywhere and option.field not in backend.traits.fields:
+            raise BadInput(
+                f"{option.flag} does not apply on {target.name}. Leave it out, or choose a target with --on."
+            )
     for parent in parents:
-        if (parent.handle.backend, parent.handle.ssh) != (target.backend, backend.host.ssh):
+        if (parent.handle.backend, parent.handle.ssh) != (target.backend, backend.store.ssh):
             raise BadInput(
                 f"{parent.id} is on {parent.handle.target}, so a job on {target.name} cannot wait for it. "
                 f"Use --on {parent.handle.target}, or `accelctl wait {parent.id}` first."
@@ -85,12 +136,11 @@ def place(backend: Backend, job: Job, parents: tuple[Parent, ...] = (), token: s
 
 def _with_toolkit(backend: Backend, job: Job, wanted: str, plan_for: Callable[[Job], Plan]) -> tuple[Plan, str]:
     """The plan with the newest of the wanted toolkits that can target a fitting GPU, and that toolkit's module."""
-    from accelctl.jobs import toolkits
 
-    name, found = backend.target.name, toolkits.available(backend.host, backend.target)
     plan_for(job)  # a job that no toolkit could save is refused for its own fault
-    outcomes: dict[toolkits.Toolkit, Plan | Unsatisfiable] = {}
-    candidates = toolkits.matching(wanted, found)
+    name, found = backend.target.name, preparation.available_toolkits(host_of(backend), backend.target)
+    outcomes: dict[preparation.Toolkit, Plan | Unsatisfiable] = {}
+    candidates = preparation.matching_toolkits(wanted, found)
     for toolkit in [*candidates, *(each for each in found if each not in candidates)]:
         try:
             outcomes[toolkit] = plan = plan_for(job._replace(gpu=job.gpu and job.gpu._replace(toolkit=toolkit.version)))
@@ -112,7 +162,7 @@ def plan_on(backend: Backend, asked: Job, parents: tuple[Parent, ...], is_dry_ru
     _check_support(backend, asked, parents)
     token = os.urandom(8).hex()
     job = with_defaults(backend, asked)
-    staged = staging.decide(backend, job, token)
+    staged = decide_staging(backend.store, backend.target, job, token)
     job = job._replace(workdir=staged.workdir)
 
     def plan_for(variant: Job) -> Plan:
@@ -121,7 +171,7 @@ def plan_on(backend: Backend, asked: Job, parents: tuple[Parent, ...], is_dry_ru
     plan, module = _with_toolkit(backend, job, job.toolkit, plan_for) if job.toolkit else (plan_for(job), None)
     stack = None
     if job.stack:
-        from accelctl.jobs.stack.for_job import with_stack
+        from accelctl.environments.for_job import with_stack
 
         job, plan, stack = with_stack(backend, job, plan)
     if script := preparation.script(job, module):
@@ -155,13 +205,13 @@ def _best_of(names: list[str], plan_for: Callable[[str], Planned]) -> Planned:
     )
 
 
-def plan_request(client: Client, request: Request, is_dry_run: bool = False) -> Planned:
-    """For a dry run, the scheduler is asked whether it would take the job."""
-    targets = {target.name: target for target in registry.named_targets(request.on, client.settings)}
-    parents, failed_parent = _parents(client, request.job)
+def plan_request(client: Client, job: Job, on: str | None, is_dry_run: bool = False) -> Planned:
+    """Plans a job on the best of the named targets. For a dry run, the scheduler is asked whether it would take it."""
+    targets = {target.name: target for target in registry.named_targets(on, client.settings)}
+    parents, failed_parent = _parents(client, job)
 
     def plan_for(name: str) -> Planned:
-        return plan_on(client.open(targets[name]), request.job, parents, is_dry_run)
+        return plan_on(client.open(targets[name]), job, parents, is_dry_run)
 
     return _doomed_by(failed_parent, plan_for(*targets) if len(targets) == 1 else _best_of(list(targets), plan_for))
 

@@ -1,20 +1,45 @@
 """Checks a user's options and makes a Job of them."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
-from accelctl.jobs import task_file
 from accelctl.jobs import values as read
-from accelctl.jobs.options import BY_NAME
+from accelctl.jobs.options import BY_NAME, OPTIONS
 from accelctl.model.errors import BadInput, did_you_mean
-from accelctl.model.gpu import Need, parse_need
-from accelctl.model.job import Array, Dependency, Input, Job, parse_array, parse_reference
-from accelctl.model.units import parse_duration, parse_size
-from accelctl.runner import ranges
-from accelctl.settings.shell_text import check_typography
-from accelctl.settings.textfile import read_toml, with_known_keys
+from accelctl.model.gpu import GpuRequest, parse_gpu_request
+from accelctl.model.job import MOST_TASKS, Array, Dependency, Input, Job, parse_array, parse_reference
+from accelctl.model.units import parse_size
+from accelctl.runner.store import ranges
+from accelctl.settings.textfile import check_typography, read_text, read_toml, with_known_keys
+
+
+def _check_line(line: str, where: str) -> None:
+    if (len(line) - len(line.rstrip("\\"))) % 2:
+        raise BadInput(f"{where} ends in a backslash, but each line is a task. Join the lines.")
+    if line.startswith("```"):
+        raise BadInput(f"{where} is a Markdown fence. Remove it.")
+    check_typography(line, where)
+
+
+def read_task_file(path: str) -> tuple[str, ...]:
+    text = read_text(os.path.expanduser(path))
+    lines: list[str] = []
+    number, end = 1, 0
+    for found in re.finditer(r"[^\s].*", text):
+        number, end = number + text.count("\n", end, found.start()), found.end()
+        if not found[0].startswith("#"):
+            if len(lines) == MOST_TASKS:
+                raise BadInput(f"{path} has more than the {MOST_TASKS:,} commands that one job takes. Split the file.")
+            line, where = found[0].rstrip(), f"{path}, line {number}"
+            lines.append(read.plain_text(line, where))
+            _check_line(line, where)
+    if not lines:
+        raise BadInput(f"{path} has no commands.")
+    return tuple(lines)
+
 
 _T = TypeVar("_T")
 _FILE_VERSION = 1
@@ -89,12 +114,12 @@ def _read_job_file(path: str) -> dict[str, Any]:
     return table
 
 
-def _need(values: _Values) -> Need | None:
-    need, memory_mb = values.one("gpu", parse_need), values.one("gpu_mem", parse_size)
+def _need(values: _Values) -> GpuRequest | None:
+    need, memory_mb = values.one("gpu", parse_gpu_request), values.one("gpu_mem", parse_size)
     workload = values.one("workload", read.workload)
     if not (need or memory_mb or workload):
         return None
-    return (need or Need())._replace(memory_gb=memory_mb and memory_mb / 1024, workload=workload)
+    return (need or GpuRequest())._replace(memory_gb=memory_mb and memory_mb / 1024, workload=workload)
 
 
 def _dependencies(values: _Values) -> tuple[Dependency, ...]:
@@ -118,18 +143,17 @@ def _array(array: Array | None, lines: tuple[str, ...]) -> Array | None:
     return array
 
 
-def _with_retries(job: Job, values: _Values) -> Job:
-    spot, retries = bool(values.one("spot", read.switch)), values.one("retries", read.retries)
-    on_timeout, warning = bool(values.one("retry_on", read.retry_on)), values.one("signal", read.time_warning)
-    if job.interactive and (retries or on_timeout or job.nodes > 1):
+def _with_retries(job: Job, is_stated: bool) -> Job:
+    """Checks the options about time and retries against each other. `is_stated` says whether --retries was given."""
+    if job.interactive and (job.retries or job.retry_on_timeout or job.nodes > 1):
         raise BadInput("a shell has one node and is never started again, so it takes no --nodes or --retries.")
-    if retries is None:
-        retries = _SPOT_RETRIES if spot and not job.interactive else 0
-    if on_timeout and not retries:
+    if job.spot and not is_stated and not job.interactive:
+        job = job._replace(retries=_SPOT_RETRIES)
+    if job.retry_on_timeout and not job.retries:
         raise BadInput("--retry-on needs --retries N, which says how many times.")
-    if warning and job.time_limit and warning.lead >= job.time_limit:
+    if job.warning and job.time_limit and job.warning.lead >= job.time_limit:
         raise BadInput("--signal would come before the job starts: its time must be shorter than --time.")
-    return job._replace(spot=spot, retries=retries, retry_on_timeout=on_timeout, warning=warning)
+    return job
 
 
 def _with_stack(job: Job, values: _Values) -> Job:
@@ -138,28 +162,30 @@ def _with_stack(job: Job, values: _Values) -> Job:
         if values.many("with", str) or values.many("requirements", str):
             raise BadInput("--with and --requirements add to a framework's environment, so they need --stack.")
         return job
-    from accelctl.jobs.stack import requirements
-    from accelctl.stack.wanted import parse_wanted
+    from accelctl.environments import requirements
+    from accelctl.environments.wanted import parse_stack_request
 
     packages = requirements.gather(values.many("with", str), values.many("requirements", str))
-    return job._replace(stack=str(values.one("stack", parse_wanted)), packages=packages)
+    return job._replace(stack=str(values.one("stack", parse_stack_request)), packages=packages)
 
 
-def _with_cloud(job: Job, values: _Values) -> Job:
-    disk_mb = values.one("disk", parse_size)
-    return job._replace(
-        tpu=values.one("tpu", read.tpu),
-        slices=values.one("slices", read.count) or 1,
-        zones=values.one("zones", read.zones) or (),
-        disk_gb=disk_mb and -(-disk_mb // 1024),
-        flex_start=bool(values.one("flex_start", read.switch)),
-        max_cost=values.one("max_cost", read.money),
-        service_account=values.one("service_account", str.strip),
-    )
+def _fields(values: _Values) -> dict[str, Any]:
+    """Returns the fields of a Job that the option table can read by itself, for the options that were given."""
+    fields = {}
+    for option in OPTIONS:
+        if option.field and option.parse and (parsed := values.many(option.name, option.parse)):
+            fields[option.field] = parsed if option.kind == "many" else parsed[0]
+    return fields
 
 
-def _inputs(values: _Values) -> tuple[Input, ...]:
-    inputs = sorted(set(values.many("input", read.link)), key=lambda each: each.path.split("/"))
+def _passed_names(values: _Values) -> tuple[str, ...]:
+    """Returns the variables whose last --env gives no value."""
+    has_value = {text.partition("=")[0]: "=" in text for text in values.many("env", str)}
+    return tuple(name for name in has_value if not has_value[name])
+
+
+def _inputs(given: Sequence[Input]) -> tuple[Input, ...]:
+    inputs = sorted(set(given), key=lambda each: each.path.split("/"))
     for outer, inner in pairwise(inputs):
         if f"{inner.path}/".startswith(f"{outer.path}/"):
             raise BadInput(f"--input: {outer.source} and {inner.source} would both be at {outer.path}.")
@@ -169,7 +195,7 @@ def _inputs(values: _Values) -> tuple[Input, ...]:
 def build(
     command: Any, options: Mapping[str, Any], label_of: Callable[[str], str] = str, interactive: bool = False
 ) -> Request:
-    """`label_of` says what the user calls an option, for the sake of errors."""
+    """Checks a command and its options, and makes a Job. `label_of` says what the user calls an option."""
     if unknown := options.keys() - BY_NAME.keys():
         raise BadInput(f"unknown option {min(unknown)!r}.{did_you_mean(min(unknown), BY_NAME)}")
     values = _Values()
@@ -187,7 +213,7 @@ def build(
             table.pop("array", None)
         values.add(table, lambda name: f"{path}: {name}")
     values.add(given, label_of)
-    lines = values.one("tasks", task_file.read) or ()
+    lines = values.one("tasks", read_task_file) or ()
     array = _array(values.one("array", parse_array), lines)
     if interactive and array:
         raise BadInput("a shell cannot be an array or a task file.")
@@ -196,33 +222,24 @@ def build(
     if not (words or lines or interactive):
         raise BadInput("there is nothing to run. Put the command after --, as in: accelctl run -- python train.py")
     program = os.path.basename(values.one("tasks", str) or (words[0] if words else "shell"))
-    job = Job(
-        name=values.one("name", read.job_name) or " ".join(program.split())[: read.LONGEST_NAME] or "job",
-        workdir=values.one("workdir", read.full_path) or read.full_path("."),
-        named_workdir=values.one("workdir", str),
+    name = " ".join(program.split())[: read.LONGEST_NAME] or "job"
+    workdir = values.one("workdir", read.full_path) or read.full_path(".")
+    fields = _fields(values)
+    job = Job(name, workdir)._replace(**fields)
+    job = job._replace(
         command=words,
         lines=lines,
         interactive=interactive,
         array=array,
         after=_dependencies(values),
-        nodes=values.one("nodes", read.count) or 1,
         gpu=_need(values),
-        cpus=values.one("cpus", read.count),
-        memory_mb=values.one("mem", parse_size),
-        time_limit=values.one("time", parse_duration),
-        env=tuple(dict(values.many("env", read.variable)).items()),
-        secrets=tuple(dict(values.many("secret", read.secret)).items()),
-        toolkit=values.one("toolkit", read.module),
-        modules=values.many("module", read.module),
-        setup=values.many("setup", lambda lines: check_typography(lines, "it")),
-        inputs=_inputs(values),
-        ports=tuple(dict.fromkeys(values.many("port", read.port))),
-        outputs=tuple(dict.fromkeys(values.many("output", read.inner_path))),
-        queue=values.one("queue", str.strip),
-        account=values.one("account", str.strip),
-        qos=values.one("qos", str.strip),
-        native=values.many("native", str),
+        env=tuple(dict(job.env).items()),
+        passed_env=_passed_names(values),
+        secrets=tuple(dict(job.secrets).items()),
+        inputs=_inputs(job.inputs),
+        ports=tuple(dict.fromkeys(job.ports)),
+        outputs=tuple(dict.fromkeys(job.outputs)),
     )
     if job.ports and array:
         raise BadInput("--port is for a single job. For a task of an array, use `accelctl forward ID.TASK PORT`.")
-    return Request(_with_stack(_with_retries(_with_cloud(job, values), values), values), values.one("on", str))
+    return Request(_with_stack(_with_retries(job, "retries" in fields), values), values.one("on", str))

@@ -1,16 +1,15 @@
 """Finds a place for run directories that a cluster's nodes can use, where they cannot use the home directory."""
 
-from accelctl.backends.base import Backend
+from accelctl.backends.base import Backend, host_of
 from accelctl.jobs.client import Client
 from accelctl.model.errors import Error
 from accelctl.model.status import Status
-from accelctl.runner import homes
-from accelctl.runner.rundir import ROOT_UNUSABLE
+from accelctl.runner.system import homes
 
 
 def needs_other_root(status: Status) -> bool:
     """Whether the job failed for want of a usable root. None of it has run then, so it can be submitted again."""
-    return status.cause == ROOT_UNUSABLE and status.started is None
+    return status.cause == "root-unusable" and status.started is None
 
 
 class RootSearch:
@@ -19,17 +18,17 @@ class RootSearch:
     def __init__(self, client: Client, backend: Backend, beside: str | None) -> None:
         """`beside` is a directory on the cluster in which the user works."""
         self._client, self._backend = client, backend
-        self._left = backend.host.call(homes.spare_roots, beside)
-        self.root = backend.host.root
+        self._left = host_of(backend).call(homes.spare_roots, beside)
+        self.root = backend.store.root
 
     def next_backend(self) -> Backend | None:
         """The target with the next place as its root, or None if there is no other."""
         name, settings = self._backend.target.name, self._client.settings
         while self._left:
             self.root = self._left.pop(0)
-            if self._backend.host.call(homes.make_own_folder, self.root):
-                self._client.settings = settings.with_root(name, self.root)
-                return self._client.open_one(name)
+            if host_of(self._backend).call(homes.make_own_folder, self.root):
+                moved = settings.with_root(name, self.root)
+                return self._client.open(moved.target(name), moved)
         return None
 
     def keep(self) -> str:

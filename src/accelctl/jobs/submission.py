@@ -4,45 +4,44 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from accelctl.jobs import handover, staging
+from accelctl.jobs import records
 from accelctl.jobs.client import Client
 from accelctl.jobs.planning import Planned, plan_on
-from accelctl.jobs.store import Record, needs_of
+from accelctl.jobs.records import Record
 from accelctl.model.errors import Error, NotQueued, Unreachable
 from accelctl.model.plan import Handle
-from accelctl.model.progress import Progress, Warn, unreported
-from accelctl.runner import parents, rundir
+from accelctl.model.progress import Progress, Warn
+from accelctl.runner.spec import Spec
+from accelctl.runner.task import verdicts
+from accelctl.runs.store import NewRun
 
 _TRIES = 3
 
 
 def build_stack(planned: Planned, progress: Progress) -> tuple[str, ...]:
-    """On the host that queues the job, since compute nodes are often offline. Returns warnings."""
+    """Builds the job's environment where it is queued, since compute nodes are often offline. Returns warnings."""
     if planned.stack is None or planned.failed_parent:
         return ()
-    from accelctl.jobs.stack import for_job
+    from accelctl.environments import for_job
 
     return for_job.build(planned.backend, planned.stack, progress)
 
 
-def _write_run_dir(planned: Planned, job_id: str, progress: Progress) -> None:
-    """On a far host, this travels with the call that starts the job."""
-    backend, plan, job = planned.backend, planned.plan, planned.job
-    build_stack(planned, progress)
-    backend.host.install_runner()
-    staging.carry_out(backend.host, planned.staging, progress)
-    spec, variables = {**plan.spec, "id": job_id}, dict((*job.env, *job.secrets))
-    backend.host.later(
-        rundir.create, plan.handle.run_dir, spec, variables, backend.passes_environment, dict(plan.scripts)
-    )
+def _new_run(planned: Planned, job_id: str) -> NewRun:
+    plan, job = planned.plan, planned.job
+    spec: Spec = {**plan.spec, "id": job_id, "requires": [key for key, value in plan.spec.items() if value]}
+    variables = dict((*job.env, *job.secrets))
+    inherits = planned.backend.traits.is_cluster
+    staging = planned.staging
+    return NewRun(plan.handle.run_dir, spec, variables, inherits, dict(plan.scripts), staging.upload, staging.links)
 
 
 def _hand_over(planned: Planned, job_id: str, progress: Progress, warn: Warn) -> tuple[str, ...]:
-    _write_run_dir(planned, job_id, progress)
+    store, run_dir = planned.backend.store, planned.plan.handle.run_dir
+    store.create(_new_run(planned, job_id), progress)
     if planned.failed_parent:
-        reason = parents.failure_reason(planned.failed_parent)
-        planned.backend.host.call(rundir.stop, planned.plan.handle.run_dir, "cancelled", reason)
-        planned.backend.host.call(rundir.forget_environment, planned.plan.handle.run_dir)
+        store.stop(run_dir, verdicts.parent_failed(planned.failed_parent))
+        store.forget_environment([run_dir])
     elif planned.job.interactive:
         planned.backend.attach(planned.plan)
     else:
@@ -53,12 +52,12 @@ def _hand_over(planned: Planned, job_id: str, progress: Progress, warn: Warn) ->
 def _find_or_fence(planned: Planned, error: BaseException) -> tuple[str, ...] | None:
     """After a failed hand-over: the native ids if the job got through; else None, and then it never will."""
     backend, handle = planned.backend, planned.plan.handle
-    was_cut_off = handle.is_far and isinstance(error, Unreachable | KeyboardInterrupt)
+    was_cut_off = bool(backend.store.remote_name) and isinstance(error, Unreachable | KeyboardInterrupt)
     if was_cut_off and not isinstance(error, KeyboardInterrupt):
         seen = backend.observe([handle]).get(handle.token)
         if seen and seen.whole:
             return seen.native_ids
-    return None if backend.host.call(rundir.fence, handle.run_dir, handover.NEVER_SUBMITTED, was_cut_off) else ()
+    return None if backend.store.fence(handle.run_dir, records.NEVER_SUBMITTED, was_cut_off) else ()
 
 
 def _drop_strays(planned: Planned, handles: list[Handle]) -> None:
@@ -72,32 +71,12 @@ def _placed(record: Record, planned: Planned) -> Record:
 
 
 def _new_record(planned: Planned) -> Record:
-    job = planned.job
-    record = Record(
-        id="",
-        name=job.name,
-        handle=planned.plan.handle,
-        command=job.command,
-        workdir=job.workdir,
-        submitted=time.time(),
-        submitter=handover.this_process(),
-        after=job.after,
-        outputs=job.outputs,
-        ports=job.ports,
-        interactive=job.interactive,
-        needs=needs_of(job),
-    )
-    return _placed(record, planned)
+    job = planned.job.without_secrets()
+    return _placed(Record("", job, planned.plan.handle, job.workdir, time.time(), records.this_process()), planned)
 
 
-def submit(
-    client: Client,
-    planned: Planned,
-    progress: Progress = unreported,
-    begun: Callable[[Record], None] = lambda _: None,
-    warn: Warn = lambda _: None,
-) -> Record:
-    """If this raises, nothing runs and no record is left, or else the error names the record.
+def submit(client: Client, planned: Planned, progress: Progress, begun: Callable[[Record], None], warn: Warn) -> Record:
+    """Queues a planned job. If this raises, nothing runs and no record is left, or the error names the record.
 
     `begun` is told of the job once it is queued or, for a shell, before it takes the terminal. `warn` is told if the
     scheduler took the job in another form than was planned.
@@ -121,10 +100,8 @@ def submit(
                 break
             fenced.append(record.handle)
             try:
-                is_worth_retrying = isinstance(error, NotQueued) or (
-                    record.handle.is_far and isinstance(error, Unreachable)
-                )
-                if not is_worth_retrying or len(fenced) == _TRIES:
+                link_dropped = planned.backend.store.remote_name and isinstance(error, Unreachable)
+                if not (link_dropped or isinstance(error, NotQueued)) or len(fenced) == _TRIES:
                     raise
                 planned = plan_on(planned.backend, planned.job, planned.parents)._replace(
                     failed_parent=planned.failed_parent
@@ -134,7 +111,7 @@ def submit(
                 _drop_strays(planned, fenced)
                 client.store.remove(record.id)
                 raise
-    record = handover.accepted(record, native_ids)
+    record = records.accepted(record, native_ids)
     # The job is queued, so the user must get its id. A watcher finds the rest by the job's token.
     with suppress(Error):
         client.store.save(record)

@@ -1,5 +1,6 @@
 """Reads the value of each job option."""
 
+import math
 import os
 import re
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from accelctl.model.errors import BadInput, did_you_mean
 from accelctl.model.gpu import WORKLOADS
 from accelctl.model.job import Input, TimeWarning
-from accelctl.model.units import parse_duration
+from accelctl.model.units import parse_duration, parse_size
+from accelctl.settings.textfile import check_typography
 
 LONGEST_NAME = 200
 #: Linux's limit on one argument.
@@ -140,6 +142,14 @@ def zones(text: str) -> tuple[str, ...]:
     from accelctl.settings.cloud import parse_zones
 
     return parse_zones(text)
+
+
+def gigabytes(text: str) -> int:
+    return math.ceil(parse_size(text) / 1024)
+
+
+def shell_lines(text: str) -> str:
+    return check_typography(text, "it")
 
 
 def money(text: str) -> float:

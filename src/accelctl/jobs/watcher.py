@@ -1,19 +1,41 @@
 """Follows any number of jobs, with one query a backend in each round."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from accelctl.backends.base import Backend
-from accelctl.jobs import handover
 from accelctl.jobs.client import Client
-from accelctl.jobs.store import Record, Unreadable, number_of
-from accelctl.jobs.summary import can_succeed
-from accelctl.jobs.tracked import Tracked
+from accelctl.jobs.records import NEVER_SUBMITTED, Record, Unreadable, accepted, is_under_way, number_of
+from accelctl.jobs.tracking import Tracked, can_succeed
 from accelctl.model.errors import Error
 from accelctl.model.job import Reference
-from accelctl.model.status import Observation, Sighting, Status
-from accelctl.runner import logs, parents, ranges, rundir
+from accelctl.model.progress import Warn, ignore
+from accelctl.model.status import Observation, QueueState, Status
+from accelctl.runner.spec import Verdict
+from accelctl.runner.store import ranges
+from accelctl.runner.task import verdicts
+
+RECENT = 20
+
+
+class JobList(NamedTuple):
+    #: Oldest first.
+    statuses: list[Status]
+    #: How many older finished jobs were left out.
+    hidden: int
+    problems: list[str]
+
+
+def list_jobs(client: Client, everything: bool = False) -> JobList:
+    ids, live = client.store.ids(), client.store.live_ids()
+    recent = set([each for each in ids if each not in live][-RECENT:])
+    shown = [each for each in ids if everything or each in live or each in recent]
+    records, problems = client.store.read_all(shown)
+    watcher = Watcher(client, records).look()
+    return JobList([watcher[record.id].status() for record in records], len(ids) - len(shown), list(problems.values()))
+
 
 _BACK_OFF = 1.5
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
@@ -21,6 +43,8 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
 _LATENESS = 0.03
 #: This many ended tasks make a trend.
 _TREND = 20
+#: The seconds before a failed move to another region is tried again.
+_MOVE_PAUSE = 30.0
 
 
 class Watcher:
@@ -32,6 +56,7 @@ class Watcher:
         self._unread = set(self._jobs) if by_task else set()
         #: For each backend: when it may next be asked, and the pause after that.
         self._queries: dict[Backend, tuple[float, float]] = {}
+        self._next_moves: dict[tuple[str, str | None], float] = {}
         self._add_parents()
 
     def _add_parents(self) -> None:
@@ -39,7 +64,7 @@ class Watcher:
         children = list(self._jobs.values())
         while children:
             record = children.pop().record
-            for on, needs_success in () if record.final else record.after:
+            for on, needs_success in () if record.final else record.job.after:
                 if needs_success and on.task is not None:
                     self._unread.add(on.job)
                 with suppress(Unreadable):
@@ -66,10 +91,10 @@ class Watcher:
 
         def look_at(ssh: tuple[str, ...]) -> None:
             for backend, jobs in groups.items():
-                if backend.host.ssh == ssh:
+                if backend.store.ssh == ssh:
                     self._look_at(backend, jobs, ask)
 
-        hosts = list(dict.fromkeys(backend.host.ssh for backend in groups))
+        hosts = list(dict.fromkeys(backend.store.ssh for backend in groups))
         if len(hosts) > 1:
             from accelctl.transport.fanout import fan_out
 
@@ -86,14 +111,28 @@ class Watcher:
             self._query(backend, unfinished)
         self._settle(backend, [job for job in live if not (job.trouble or job.record.submitter or job.open_tasks())])
 
-    def follow(self, timeout: float | None = None) -> Iterator[None]:
-        """Yields after each round, until the time is up."""
+    def move_held_up(self, tell: Warn = ignore) -> None:
+        """Moves the jobs that wait for stock or quota to the next region in their plans."""
+        for job in self._jobs.values():
+            if job.record.final or job.claimed:
+                continue
+            for queued in job.observation.states:
+                key = job.record.id, queued.reason
+                if queued.cause in ("out-of-stock", "over-quota") and time.monotonic() >= self._next_moves.get(key, 0):
+                    self._next_moves[key] = time.monotonic() + _MOVE_PAUSE
+                    with suppress(Error):  # it keeps its place, and waits
+                        if region := self._client.backend_of(job.record.handle).move_on(job.record.handle):
+                            tell(f"moving {job.record.id} to {region}")
+
+    def follow(self, timeout: float | None = None, tell: Warn = ignore) -> Iterator[None]:
+        """Yields after each round, until the time is up. `tell` hears of each job that is moved."""
         begun, ended = time.monotonic(), 0
         total = sum(len(job.tasks) for job in self._jobs.values())
         while True:
             before = time.monotonic()
             self.look(ask=False)
             yield
+            self.move_held_up(tell)
             now = time.monotonic()
             if timeout is not None and now - begun >= timeout:
                 return
@@ -107,7 +146,7 @@ class Watcher:
             time.sleep(pause if timeout is None else min(pause, begun + timeout - now))
 
     def _takes_turn(self, backend: Backend, at_once: bool) -> bool:
-        first, longest = backend.query_pauses
+        first, longest = backend.traits.query_pauses
         now = time.monotonic()
         due, pause = self._queries.setdefault(backend, (now + first, first))
         if at_once or now >= due:
@@ -117,7 +156,7 @@ class Watcher:
     def _survey(self, backend: Backend, jobs: list[Tracked]) -> None:
         known = {job.record.handle.run_dir: ranges.fold(job.ended_tasks()) for job in jobs}
         try:
-            surveys = backend.host.call(rundir.survey, known)
+            surveys = backend.store.survey(known)
         except Error as error:
             surveys = {run_dir: {"error": str(error)} for run_dir in known}
         for job in jobs:
@@ -125,7 +164,7 @@ class Watcher:
 
     def _query(self, backend: Backend, jobs: list[Tracked]) -> None:
         # The order matters: only a job that was handed over before the query can be missing from the answer.
-        arriving = {job.record.id for job in jobs if handover.is_under_way(job.record)}
+        arriving = {job.record.id for job in jobs if is_under_way(job.record)}
         for job in jobs:
             if job.record.submitter:
                 with suppress(Unreadable):
@@ -134,7 +173,7 @@ class Watcher:
             answers = backend.observe([job.record.handle for job in jobs])
         except Error as error:
             for job in jobs:
-                job.observation = Observation((Sighting(None, "unknown", str(error)),))
+                job.observation = Observation.unknown(str(error))
             return
         for job in jobs:
             job.observation = answers.get(job.record.handle.token, Observation())
@@ -150,15 +189,15 @@ class Watcher:
     def _finish_handover(self, backend: Backend, job: Tracked) -> bool:
         """For a job whose submitter died. False while it may still arrive."""
         record, seen = job.record, job.observation
-        if any(each.state == "unknown" for each in seen.sightings):
+        if any(each.state == "unknown" for each in seen.states):
             return False
-        if not job.claimed and not (seen.sightings and seen.whole):
-            if time.time() - record.submitted < backend.arrival_time and not job.stop:
+        if not job.claimed and not (seen.states and seen.whole):
+            if time.time() - record.submitted < backend.traits.arrival_time and not job.stop:
                 return False
-            if backend.host.call(rundir.fence, record.handle.run_dir, handover.NEVER_SUBMITTED, True):
+            if backend.store.fence(record.handle.run_dir, NEVER_SUBMITTED, True):
                 backend.cancel([(record.handle, None)])
             self._survey(backend, [job])
-        job.record = self._client.store.save(handover.accepted(record, seen.native_ids))
+        job.record = self._client.store.save(accepted(record, seen.native_ids))
         return True
 
     def _conclude(self, backend: Backend, job: Tracked) -> None:
@@ -166,50 +205,56 @@ class Watcher:
         abandoned = job.abandoned_tasks()
         if abandoned and not job.has_run_dir:
             job.claimed = {}
-            job.stop = {"state": "failed", "reason": f"its run directory {run_dir} is gone, and its result with it"}
+            job.stop = verdicts.failed("no-result", f"its run directory {run_dir} is gone, and its result with it")
         elif abandoned:
-            for sighting, tasks in abandoned.items():
-                for started in (True, False):
-                    if some := [task for task in tasks if (task in job.claimed) == started]:
-                        backend.host.call(rundir.conclude, run_dir, some, *self._cause(backend, job, sighting, started))
+            for queued, tasks in abandoned.items():
+                if started := [task for task in tasks if task in job.claimed]:
+                    backend.store.conclude(run_dir, started, job.stop or _why_cut_off(job, queued))
+                if unstarted := [task for task in tasks if task not in job.claimed]:
+                    backend.store.conclude(run_dir, unstarted, job.stop or self._why_unstarted(backend, job, queued))
             self._survey(backend, [job])
 
-    def _cause(self, backend: Backend, job: Tracked, sighting: Sighting | None, started: bool) -> tuple[str, ...]:
-        """The state and the reason, and a code for the cause if there is one."""
-        if job.stop:
-            return job.stop["state"], job.stop["reason"]
-        if started and job.record.interactive and (sighting is None or sighting.reason == rundir.NO_RESULT):
-            return "cancelled", "its terminal was closed"
-        if started and sighting is None and any("interrupted" in each for each in job.claimed.values()):
-            return "failed", "it left the queue before it could start again"
-        if started:
-            return (sighting.state, sighting.reason or "") if sighting else ("failed", rundir.RUNNER_LOST)
-        for on, needs_success in job.record.after:
+    def _why_unstarted(self, backend: Backend, job: Tracked, queued: QueueState | None) -> Verdict:
+        """Explains tasks that left the queue before any runner claimed them."""
+        handle = job.record.handle
+        for on, needs_success in job.record.job.after:
             if needs_success and on.job in self._jobs and not can_succeed(self.status(on)):
-                return "cancelled", parents.failure_reason(str(on))
-        if sighting and sighting.state != "failed":
-            return sighting.state, sighting.reason or ""
-        run_dir = job.record.handle.run_dir
-        reason = sighting.reason or "" if sighting else "it left the queue without starting"
-        words = backend.host.call(logs.scheduler_words, run_dir)
-        if words is None and reason == rundir.NO_RESULT:
-            reason = f"it never started, most likely because the nodes cannot write to {job.record.handle.root}"
-            return "failed", reason, rundir.ROOT_UNUSABLE
-        if words is None and sighting is None and job.record.handle.native_ids:
-            return "failed", reason, rundir.LEFT_QUEUE
-        return "failed", f"{reason}: {words}" if words else reason
+                return verdicts.parent_failed(str(on))
+        if queued and queued.state != "failed":
+            return queued.as_verdict()
+        verdict = queued.as_verdict() if queued else verdicts.failed("no-result", "it left the queue without starting")
+        words = backend.store.scheduler_words(handle.run_dir)
+        if words:
+            verdict["reason"] += f": {words}"
+        elif words is None and queued and queued.cause == "no-result":
+            reason = f"it never started, most likely because the nodes cannot write to {handle.root}"
+            return verdicts.failed("root-unusable", reason)
+        elif words is None and queued is None and handle.native_ids:
+            verdict["cause"] = "left-queue"
+        return verdict
 
     def _settle(self, backend: Backend, jobs: list[Tracked]) -> None:
+        """Keeps the final status of jobs that have ended."""
         for job in jobs:
             job.record = job.record._replace(final=job.status())
-        forgotten = [backend.host.later(rundir.forget_environment, job.record.handle.run_dir) for job in jobs]
-        for job, forget in zip(jobs, forgotten, strict=True):
-            # The answer is right even if it cannot be kept, as on a full disk.
-            with suppress(Error):
-                forget()
+        # The answer is right even if it cannot be kept, as on a full disk.
+        with suppress(Error):
+            backend.store.forget_environment([job.record.handle.run_dir for job in jobs])
+            for job in jobs:
                 stored = self._client.store.find(job.record.id)
                 if stored and not stored.final:
                     self._client.store.save(job.record)
+
+
+def _why_cut_off(job: Tracked, queued: QueueState | None) -> Verdict:
+    """Explains tasks that started, and then left the queue with no result."""
+    if job.record.job.interactive and (queued is None or queued.cause == "no-result"):
+        return verdicts.terminal_closed()
+    if queued:
+        return queued.as_verdict()
+    if any("interrupted" in each for each in job.claimed.values()):
+        return verdicts.failed("no-result", "it left the queue before it could start again")
+    return verdicts.runner_lost()
 
 
 def watch(client: Client, references: Iterable[Reference], by_task: bool = False) -> Watcher:
@@ -218,10 +263,12 @@ def watch(client: Client, references: Iterable[Reference], by_task: bool = False
     return Watcher(client, map(client.record_of, wanted), by_task)
 
 
-def wait(watcher: Watcher, references: list[Reference], timeout: float | None = None) -> list[Status]:
-    """Their statuses once all have ended, or when the time is up."""
+def wait(
+    watcher: Watcher, references: Sequence[Reference], timeout: float | None = None, tell: Warn = ignore
+) -> list[Status]:
+    """Returns their statuses once all have ended, or when the time is up."""
     left = list(references)
-    for _ in watcher.follow(timeout):
+    for _ in watcher.follow(timeout, tell):
         left = [reference for reference in left if not watcher.status(reference).finished]
         if not left:
             break

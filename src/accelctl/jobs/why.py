@@ -1,25 +1,76 @@
 """Says why a job waits, or how it ended."""
 
-import re
+import signal
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from accelctl.backends.base import Backend
-from accelctl.jobs import alternatives, endings, gpu_use, planning
+from accelctl.backends.base import Backend, host_of
+from accelctl.backends.slurm.syntax import reasons
+from accelctl.jobs import alternatives, gpu_use, planning
 from accelctl.jobs.client import Client
-from accelctl.jobs.stack import checks
-from accelctl.jobs.store import asked_by
-from accelctl.jobs.tracked import Tracked
+from accelctl.jobs.options import as_flags, options_of
+from accelctl.jobs.tracking import Tracked
 from accelctl.jobs.watcher import watch
 from accelctl.model.errors import BadInput, Error, Unsatisfiable
 from accelctl.model.finding import Finding
 from accelctl.model.job import Job, Reference
-from accelctl.model.plan import Inspection, Plan
+from accelctl.model.plan import Handle, Inspection, Plan
 from accelctl.model.status import Status
-from accelctl.runner import logs, ranges, rundir
-from accelctl.slurm_syntax import reasons
-from accelctl.stack.snapshot import Snapshot
+from accelctl.runner.spec import Cause
+from accelctl.runner.store import logs, ranges
+
+#: The causes that are also a finding's code, each with its fix. For any other, the code is `failed` or `cancelled`.
+_FIXES: dict[Cause | None, str] = {
+    "time-limit": "ask for more with --time, or save checkpoints and add --retries N --retry-on timeout",
+    "no-capacity": "allow other places with --zones, or raise the setting max_wait",
+    "not-saved": "`accelctl fetch` brings the save before; the setting save_grace gives more time",
+    "worker-hung": "submit it again",
+    "setup-failed": "try the step in `accelctl shell`",
+    "out-of-memory": "ask for more with --mem, or use less",
+    "preempted": "--retries N starts it again by itself",
+    "node-failed": "submit it again; --retries N does so by itself",
+    "cannot-start": "check the program's name and PATH; --setup and --module can provide it",
+}
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
+
+
+def _fix_for_signal(exit_code: int | None) -> str | None:
+    number = (exit_code or 0) - 128
+    if number == signal.SIGKILL:
+        return "if nobody killed it, the likeliest cause is a lack of memory: try a larger --mem"
+    return "the program crashed; its last lines may say where" if number in _CRASHES else None
+
+
+def _code_and_fix(status: Status, parent: str | None) -> tuple[str, str | None]:
+    check = f"accelctl target check {status.target}"
+    match status.cause:
+        case "signal":
+            return "signal", _fix_for_signal(status.exit_code)
+        case "parent-failed":
+            return "parent-failed", parent and f"accelctl why {parent}"
+        case "machine-setup-failed":
+            return "setup-failed", None
+        case "root-unusable":
+            return "root-unusable", check
+        case "left-queue":
+            return "failed", f"if nobody cancelled it, the nodes may not see its files: {check}"
+        case cause if cause in _FIXES:
+            return str(cause), _FIXES[cause]
+    return "cancelled" if status.state == "cancelled" else "failed", None
+
+
+def explain_ending(status: Status, last_lines: Sequence[str], parent: str | None = None) -> Finding:
+    """Says how a job ended, and what to do about it. `parent` is the job whose failure cancelled it, if one did."""
+    if status.state == "succeeded":
+        return Finding("succeeded", "info", f"{status.id} succeeded.")
+    code, fix = _code_and_fix(status, parent)
+    where = f" on {', '.join(status.hosts[:4])}" if status.hosts else ""
+    message = f"{status.id} ended{where}: {status.reason or 'no reason was recorded'}."
+    return Finding(code, "info" if code == "cancelled" else "error", message, fix, evidence=tuple(last_lines))
+
 
 _SHOWN_LINES = 10
 _MOST_VARIANTS = 200
@@ -35,6 +86,8 @@ class Answer(NamedTuple):
     findings: list[Finding]
     #: The end of what it printed, for one that did not succeed.
     log_tail: str = ""
+    #: For one of ours that has ended.
+    handle: Handle | None = None
 
 
 def _plan(backend: Backend, job: Job, token: str) -> Plan | None:
@@ -56,7 +109,9 @@ def _with_suggestion(findings: list[Finding], backend: Backend, asked: Job, toke
     other = next((each for each in variants if (plan := _plan(backend, each, token)) and plan.starts_now), None)
     if other is None:
         return findings
-    flags = f"--on {backend.target.name} {alternatives.as_flags(other)}".strip()
+    options = {"on": backend.target.name, **options_of(other._replace(cpus=None if other.cpus == 1 else other.cpus))}
+    options.pop("name", None)
+    flags = as_flags(options)
     message = f"Going by what is free, this would start now in its place: {flags}"
     return [*findings, Finding("could-start-now", "info", message, f"accelctl submit {flags} -- CMD")]
 
@@ -67,14 +122,12 @@ def _last_lines(text: str) -> list[str]:
     return lines[-_SHOWN_LINES:]
 
 
-def _ended(backend: Backend, status: Status, log_paths: list[str], seen: Snapshot | None = None) -> Answer:
+def _ended(status: Status, read_tails: Callable[[], list[str]], parent: str | None = None) -> Answer:
     tails = []
     with suppress(Error):  # the cause is worth having without them
-        tails = [] if status.state == "succeeded" else backend.host.call(logs.tails, log_paths)
-    finding = endings.explain(status, [line for tail in tails for line in _last_lines(tail)])
-    log = "\n".join(tails)
-    has_failed = status.state in ("failed", "timeout")
-    return Answer(status, checks.with_causes([finding], log, seen) if has_failed else [finding], log)
+        tails = [] if status.state == "succeeded" else read_tails()
+    finding = explain_ending(status, [line for tail in tails for line in _last_lines(tail)], parent)
+    return Answer(status, [finding], "\n".join(tails))
 
 
 def _under_way(status: Status) -> Finding:
@@ -85,10 +138,12 @@ def _under_way(status: Status) -> Finding:
         return Finding(
             "running", "info", f"{status.id} is running{where}" + (f": {status.reason}." if status.reason else ".")
         )
-    reason = status.reason or "about to start"
-    code = "waiting-for-parent" if re.match(r"waiting for j[0-9]", reason) else "waiting-for-resources"
-    code = "waiting-for-tasks" if "other tasks" in reason else code if status.reason else "starting"
-    return Finding(code, "info", f"{status.id} is {reason.removeprefix('it ')}. Waiting will help.")
+    if not status.reason:
+        return Finding("starting", "info", f"{status.id} is about to start. Waiting will help.")
+    if status.cause == "restarting":
+        return Finding("waiting-for-resources", "info", f"{status.id} is pending: {status.reason}. Waiting will help.")
+    code = str(status.cause) if status.cause in ("waiting-for-parent", "waiting-for-tasks") else "waiting-for-resources"
+    return Finding(code, "info", f"{status.id} is {status.reason}. Waiting will help.")
 
 
 def _inspect(client: Client, job: Tracked, task: int | None) -> Inspection | None:
@@ -108,13 +163,14 @@ def _of_live(client: Client, job: Tracked, status: Status, task: int | None) -> 
         return Answer(status, [_under_way(status)])
     found = _inspect(client, job, task)
     findings = list(found.findings) if found and found.findings else [_under_way(status)]
-    if job.record.after and findings[0].code == "waiting-for-parent":
-        ours = ", ".join(str(each.on) for each in job.record.after)
+    if job.record.job.after and findings[0].code == "waiting-for-parent":
+        ours = ", ".join(str(each.on) for each in job.record.job.after)
         findings[0] = findings[0]._replace(evidence=(f"It comes after {ours}", *findings[0].evidence))
     if findings[0].code in _HINDRANCES:
         with suppress(Error):  # the target may have left the settings
             handle = job.record.handle
-            findings = _with_suggestion(findings, client.open_one(handle.target), asked_by(job.record), handle.token)
+            asked = job.record.job._replace(verbatim=False)
+            findings = _with_suggestion(findings, client.open_one(handle.target), asked, handle.token)
     return Answer(status, findings)
 
 
@@ -122,10 +178,15 @@ def _of_ended(client: Client, job: Tracked, status: Status, task: int | None) ->
     handle = job.record.handle
     if task is None:
         task = next(iter(status.failed_tasks), job.tasks[0])
-    if status.state == "failed" and (found := _inspect(client, job, task)) and "memory" in (found.status.reason or ""):
-        status = status._replace(reason=f"{found.status.reason} ({status.reason})")
-    paths = [rundir.task_file(handle.run_dir, task, kind) for kind in rundir.LOG_KINDS]
-    return _ended(client.backend_of(handle), status, paths, checks.seen_at_start(client, handle))
+    if (
+        status.state == "failed"
+        and (found := _inspect(client, job, task))
+        and found.status.cause in ("out-of-memory", "over-limit")
+    ):
+        status = status._replace(cause=found.status.cause, reason=f"{found.status.reason} ({status.reason})")
+    parent = job.claimed.get(task, {}).get("parent") or (job.stop or {}).get("parent")
+    read_tails = partial(client.backend_of(handle).store.log_tails, handle.run_dir, task)
+    return _ended(status, read_tails, parent)._replace(handle=handle)
 
 
 def _of_ours(client: Client, reference: Reference) -> Answer:
@@ -152,15 +213,15 @@ def _of_foreign(client: Client, target: str, native_id: str) -> Answer:
             f"{backend.target.name} knows no job {native_id}. A scheduler forgets jobs some minutes after they end."
         )
     if found.status.finished:
-        return _ended(backend, found.status, list(found.log_paths))
+        return _ended(found.status, lambda: host_of(backend).call(logs.tails, list(found.log_paths)))
     findings = list(found.findings) or [_under_way(found.status)]
     if found.asked and findings[0].code in _HINDRANCES:
         findings = _with_suggestion(findings, backend, found.asked)
     return Answer(found.status, findings)
 
 
-def why(client: Client, text: str) -> Answer:
-    """`text` is one of our ids, or TARGET:NUMBER for any job in that scheduler."""
+def explain(client: Client, text: str) -> Answer:
+    """Says why a job waits, or how it ended. `text` is our id, or TARGET:NUMBER for any job in that scheduler."""
     target, colon, native_id = text.strip().rpartition(":")
     if not colon:
         return _of_ours(client, client.resolve(text))

@@ -54,11 +54,11 @@ class NotQueued(Error):
     """A submission got no reply, and the job was not found afterwards. It might yet turn up."""
 
 
-def did_you_mean(wrong: str, valid: Iterable[str]) -> str:
-    """A sentence to append, or nothing if no valid word is near."""
+def did_you_mean(wrong: str, valid: Iterable[str], prefix: str = "") -> str:
+    """Returns a sentence that suggests the nearest valid word, with the prefix. Empty if none is near."""
     import difflib
 
     by_lower = {word.lower(): word for word in valid}
     scrambled = [word for word in by_lower if sorted(word) == sorted(wrong.lower())]
     nearest = scrambled or difflib.get_close_matches(wrong.lower(), by_lower, n=1, cutoff=0.5)
-    return f" Did you mean {by_lower[nearest[0]]}?" if nearest else ""
+    return f" Did you mean {prefix}{by_lower[nearest[0]]}?" if nearest else ""

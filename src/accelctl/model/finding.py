@@ -2,6 +2,12 @@
 
 from typing import Literal, NamedTuple
 
+
+def listed(words: list[str], last: str = "and") -> str:
+    unique = list(dict.fromkeys(words))
+    return f" {last} ".join(filter(None, (", ".join(unique[:-1]), *unique[-1:])))
+
+
 Severity = Literal["error", "warning", "info"]
 
 

@@ -84,7 +84,7 @@ class Offer(NamedTuple):
     outage: str | None = None
 
 
-class Need(NamedTuple):
+class GpuRequest(NamedTuple):
     """The GPUs that a job wants on its node."""
 
     #: As typed, each perhaps with a `+`.
@@ -96,7 +96,7 @@ class Need(NamedTuple):
     toolkit: str | None = None
 
 
-def parse_need(text: str) -> Need:
+def parse_gpu_request(text: str) -> GpuRequest:
     """`MODELS[:N]` or `N`, with or without Slurm's `gpu:` in front."""
     request = text.strip().removeprefix("gpu:")
     if re.fullmatch(r"[0-9](,[0-9])+", request):
@@ -109,4 +109,4 @@ def parse_need(text: str) -> Need:
         raise BadInput(f"{text!r} is not MODELS[:N]. Write, for example, a100, t4,l4:2 or v100+:4.")
     if not 1 <= int(number or 1) <= MOST_GPUS:
         raise BadInput(f"the count must be from 1 to {MOST_GPUS}. For no GPU, leave the option out.")
-    return Need(names, int(number or 1))
+    return GpuRequest(names, int(number or 1))

@@ -4,17 +4,21 @@ import re
 from typing import Literal, NamedTuple
 
 from accelctl.model.errors import BadInput
-from accelctl.model.gpu import Need
-from accelctl.runner import ranges
+from accelctl.model.gpu import GpuRequest
+from accelctl.model.units import format_duration
+from accelctl.runner.store import ranges
 
 MOST_TASKS = 100_000
 
 
 class Array(NamedTuple):
-    #: In the text form of `runner.ranges`, steps included.
+    #: In the text form of `runner.store.ranges`, steps included.
     tasks: str
     #: The most that run at once.
     limit: int | None = None
+
+    def __str__(self) -> str:
+        return self.tasks if self.limit is None else f"{self.tasks}%{self.limit}"
 
 
 class Reference(NamedTuple):
@@ -52,13 +56,16 @@ class TimeWarning(NamedTuple):
     #: Seconds before the time limit.
     lead: int
 
+    def __str__(self) -> str:
+        return f"{self.signal}@{format_duration(self.lead)}"
+
 
 class Job(NamedTuple):
     """In a pattern, `{id}` is the scheduler's number for the job (else ours) and `{task}` is the task's."""
 
     name: str
     workdir: str
-    #: As the user wrote it, since a far host reads it in its own way.
+    #: As the user wrote it, since a remote host reads it in its own way.
     named_workdir: str | None = None
     #: An argument list that no shell reads. Empty with `lines`, or for the user's own shell.
     command: tuple[str, ...] = ()
@@ -73,7 +80,7 @@ class Job(NamedTuple):
     after_native: tuple[NativeDependency, ...] = ()
     nodes: int = 1
     #: These three are for each node.
-    gpu: Need | None = None
+    gpu: GpuRequest | None = None
     cpus: int | None = None
     memory_mb: int | None = None
     #: In seconds, for each attempt of each task.
@@ -85,6 +92,8 @@ class Job(NamedTuple):
     retries: int = 0
     retry_on_timeout: bool = False
     env: tuple[tuple[str, str], ...] = ()
+    #: The names in `env` whose values came from the submitter's environment. Like secrets, they are never stored.
+    passed_env: tuple[str, ...] = ()
     secrets: tuple[tuple[str, str], ...] = ()
     #: Variables whose values are patterns.
     patterned_env: tuple[tuple[str, str], ...] = ()
@@ -124,6 +133,13 @@ class Job(NamedTuple):
     @property
     def tasks(self) -> str | None:
         return self.array.tasks if self.array else None
+
+    def without_secrets(self) -> "Job":
+        """Returns the job as it may be stored and shown: its secrets and `passed_env` have names and no values."""
+        return self._replace(
+            env=tuple((name, value) for name, value in self.env if name not in self.passed_env),
+            secrets=tuple((name, "") for name, _ in self.secrets),
+        )
 
 
 def parse_array(text: str) -> Array:

@@ -9,6 +9,7 @@ from accelctl.model.finding import Finding
 from accelctl.model.gpu import Card
 from accelctl.model.job import Job
 from accelctl.model.status import Status
+from accelctl.runner.spec import Spec
 
 #: The most forms of one job that a scheduler is asked to take.
 MOST_FORMS = 16
@@ -34,8 +35,9 @@ class Handle(NamedTuple):
         return os.path.dirname(os.path.dirname(self.run_dir))
 
     @property
-    def is_far(self) -> bool:
-        return bool(self.ssh) or self.run_dir.startswith("gs://")
+    def store_key(self) -> tuple[str, tuple[str, ...], str]:
+        """The same for all jobs that one query can answer for."""
+        return self.backend, self.ssh, self.root
 
 
 class Parent(NamedTuple):
@@ -96,7 +98,7 @@ class Plan(NamedTuple):
     choice: str
     starts_now: bool
     #: For the runner.
-    spec: Mapping[str, Any]
+    spec: Spec
     rejected: tuple[Rejection, ...] = ()
     warnings: tuple[str, ...] = ()
     #: Files for the run directory, by name.
@@ -112,6 +114,8 @@ class Plan(NamedTuple):
     #: For a cloud: a request for each `place` in which the job may run, the best first.
     requests: tuple[Mapping[str, Any], ...] = ()
     cost: Cost | None = None
+    #: A client that follows it can move it to a later place, if the first has no stock.
+    can_move: bool = False
     #: For a scheduler: the job with the site's defaults filled in, and the forms to try, in order.
     job: Job | None = None
     forms: tuple[Form, ...] = ()

@@ -8,5 +8,5 @@ Progress = Callable[[str, float, float | None], None]
 Warn = Callable[[str], None]
 
 
-def unreported(activity: str, done: float, total: float | None) -> None:
-    """For a caller who is not listening."""
+def ignore(*_: object) -> None:
+    """Takes any news, for a caller who is not listening."""

@@ -1,31 +1,44 @@
 """How a job is doing."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
-from accelctl.runner.rundir import NEVER_RAN
+from accelctl.runner.spec import Cause, State, Verdict
+from accelctl.runner.task.verdicts import NEVER_RAN
 
-State = Literal["pending", "running", "succeeded", "failed", "cancelled", "timeout", "unknown"]
+STATES: tuple[State, ...] = ("pending", "running", "succeeded", "failed", "cancelled", "timeout", "unknown")
 FINAL_STATES = frozenset({"succeeded", "failed", "cancelled", "timeout"})
 
 
-class Sighting(NamedTuple):
+class QueueState(NamedTuple):
     """What a queue or scheduler says of some of a job's tasks. The run directory overrules it."""
 
-    #: None for all of them.
-    tasks: tuple[int, ...] | None
     state: State
     reason: str | None = None
+    cause: Cause | None = None
+    #: None for all of them.
+    tasks: tuple[int, ...] | None = None
     hosts: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> "QueueState":
+        return cls(verdict["state"], verdict.get("reason"), verdict.get("cause"))
+
+    def as_verdict(self) -> Verdict:
+        return {"state": self.state, "cause": self.cause or "no-result", "reason": self.reason or ""}
 
 
 class Observation(NamedTuple):
-    """A backend's answer about one job. A task in none of the sightings has left the backend."""
+    """A backend's answer about one job. A task in none of the states has left the backend."""
 
-    sightings: tuple[Sighting, ...] = ()
+    states: tuple[QueueState, ...] = ()
     native_ids: tuple[str, ...] = ()
     #: False if its submission was cut off halfway.
     whole: bool = True
+
+    @classmethod
+    def unknown(cls, reason: str) -> "Observation":
+        return cls((QueueState("unknown", reason),))
 
 
 class Status(NamedTuple):
@@ -57,7 +70,7 @@ class Status(NamedTuple):
     hourly_cost: float | None = None
     worst_cost: float | None = None
     #: A code for the reason, where there is one.
-    cause: str | None = None
+    cause: Cause | None = None
 
     @property
     def finished(self) -> bool:
@@ -69,9 +82,3 @@ def exit_code_of(status: Status) -> int:
     if status.state == "succeeded":
         return 0
     return status.exit_code or (NEVER_RAN if status.started is None else 1)
-
-
-def status_from_json(stored: Mapping[str, Any]) -> Status:
-    known: dict[str, Any] = {key: value for key, value in stored.items() if key in Status._fields}
-    known.update({key: tuple(value) for key, value in known.items() if isinstance(value, list)})
-    return Status(**known)

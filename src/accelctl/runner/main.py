@@ -1,59 +1,31 @@
 """The archive's entry point."""
 
 import signal
+from importlib import import_module
 from typing import List
+
+#: Each role's module and function, which gets the role's arguments as text. Queued scripts name these roles.
+_ROLES = {
+    "dispatch": ("queue.dispatcher", "dispatch"),
+    "work": ("queue.worker", "take_over"),
+    "terminal": ("queue.worker", "run_on_terminal"),
+    "slurm": ("schedulers.slurm.job", "run_allocated"),
+    "node": ("schedulers.slurm.job", "run_rank"),
+    "gridengine": ("schedulers.gridengine.job", "run_allocated"),
+    "qrsh": ("schedulers.gridengine.terminal", "run"),
+    "lead": ("task.pod", "lead"),
+    "follow": ("task.pod", "follow"),
+    "join": ("task.join", "join"),
+    "relay": ("task.relay", "serve"),
+    "stack": ("environments.roles", "main"),
+    "attach": ("system.login", "become"),
+}
 
 
 def main(arguments: List[str]) -> int:
     # A blocked signal is inherited through exec, and would make the job deaf to it.
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    role = arguments[0]
-    if role == "dispatch":
-        from .queue.dispatcher import dispatch
-
-        return dispatch(arguments[1])
-    if role == "terminal":
-        from .queue.terminal import run_on_terminal
-
-        return run_on_terminal(arguments[1], arguments[2])
-    if role == "slurm":
-        from .slurm import run_allocated
-
-        return run_allocated(arguments[1], int(arguments[2]) if arguments[2:] else None)
-    if role == "gridengine":
-        from . import gridengine
-
-        return gridengine.run_allocated(arguments[1], int(arguments[2]) if arguments[2:] else None)
-    if role == "qrsh":
-        from .gridengine_terminal import run
-
-        return run(arguments)
-    if role == "node":
-        from .node import run_share
-
-        return run_share(arguments[1])
-    if role == "lead":
-        from .pod import lead
-
-        return lead(arguments[1])
-    if role == "follow":
-        from .pod import follow
-
-        return follow(arguments[1], int(arguments[2]))
-    if role == "stack":
-        from .stack import roles
-
-        return roles.main(*arguments[1:])
-    if role == "join":
-        from .join import join
-
-        return join(arguments[1], int(arguments[2]), arguments[3:])
-    if role == "relay":
-        from .relay import serve
-
-        return serve(int(arguments[1]))
-    if role == "attach":
-        from .login import become
-
-        return become(arguments[1])
-    raise SystemExit("accelctl runner: unknown role " + role)
+    if arguments[0] not in _ROLES:
+        raise SystemExit("accelctl runner: unknown role " + arguments[0])
+    module, function = _ROLES[arguments[0]]
+    return int(getattr(import_module("." + module, __package__), function)(*arguments[1:]))

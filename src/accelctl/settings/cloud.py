@@ -6,8 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from accelctl.model.errors import BadInput
 from accelctl.model.units import parse_duration, parse_size
-from accelctl.settings.tables import NUMBER, checked
-from accelctl.settings.textfile import with_known_keys
+from accelctl.settings.textfile import NUMBER, checked_table, with_known_keys
 
 _DURATIONS = ("max_wait", "setup_time", "save_every", "save_grace", "max_silence")
 #: The terms on which a machine is rented.
@@ -55,14 +54,16 @@ def _prices(table: Mapping[str, Any], where: str) -> dict[str, dict[str, float]]
     prices = {}
     for name, row in table.items():
         here = f"{where}, price of {name}"
-        prices[name.strip().lower()] = checked(
+        prices[name.strip().lower()] = checked_table(
             row if isinstance(row, dict) else {"standard": row}, dict.fromkeys(_PRICED, NUMBER), here
         )
     return prices
 
 
 def _grant(table: Any, where: str) -> Grant:
-    values = checked(with_known_keys(table, Grant._fields, where), {"type": str, "zone": str, "spot": bool}, where)
+    values = checked_table(
+        with_known_keys(table, Grant._fields, where), {"type": str, "zone": str, "spot": bool}, where
+    )
     if not {"type", "zone"} <= values.keys() or not re.fullmatch(rf"{_PLACE}-[a-z]\w*", values["zone"]):
         raise BadInput(f'{where} needs a type and a zone, as in {{ type = "v4-32", zone = "us-central2-b" }}.')
     return Grant(**values)

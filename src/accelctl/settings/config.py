@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from accelctl.model.errors import BadInput, did_you_mean
-from accelctl.model.gpu import Need
-from accelctl.runner import homes
-from accelctl.settings.tables import NUMBER, checked
+from accelctl.model.gpu import GpuRequest
+from accelctl.runner.system import homes
 from accelctl.settings.targets import AUTO, BUILT_IN, MACHINES, Target, checked_groups, checked_target, laid_over
-from accelctl.settings.textfile import read_toml
+from accelctl.settings.textfile import NUMBER, checked_table, read_toml
 
 VERSION = 1
 
@@ -37,7 +36,7 @@ class Settings(NamedTuple):
     targets: Mapping[str, Mapping[str, Any]] = {}
     models: Mapping[str, Mapping[str, Any]] = {}
     gpu_names: Mapping[str, str] = {}
-    gpu_groups: Mapping[str, Need] = {}
+    gpu_groups: Mapping[str, GpuRequest] = {}
     gres: Mapping[str, str] = {}
 
     def target(self, written: str) -> Target:
@@ -68,13 +67,13 @@ def canonical_name(written: str) -> str:
 def _lay_over(settings: Settings, path: str, stored: Mapping[str, Any]) -> Settings:
     if isinstance(stored.get("version"), int) and stored["version"] > VERSION:
         raise BadInput(f"{path} is for a newer accelctl (version = {stored['version']}). Upgrade accelctl.")
-    top = checked(stored, _TOP, path)
+    top = checked_table(stored, _TOP, path)
     targets, models = dict(settings.targets), dict(settings.models)
     for written, table in top.get("targets", {}).items():
         name = canonical_name(written)
         targets[name] = checked_target(name, table, targets.get(name, {}), f"{path}, [targets.{written}]")
     for name, table in top.get("models", {}).items():
-        values = checked(table, _MODEL_KEYS, f"{path}, [models.{name}]")
+        values = checked_table(table, _MODEL_KEYS, f"{path}, [models.{name}]")
         models[name.lower()] = {**models.get(name.lower(), {}), **values}
     for label, model in top.get("gpu_names", {}).items():
         if not isinstance(model, str):
@@ -85,7 +84,7 @@ def _lay_over(settings: Settings, path: str, stored: Mapping[str, Any]) -> Setti
         models=models,
         gpu_names={**settings.gpu_names, **{label.lower(): model for label, model in top.get("gpu_names", {}).items()}},
         gpu_groups={**settings.gpu_groups, **checked_groups(top.get("gpu_groups", {}), path)},
-        gres={**settings.gres, **checked(top.get("gres", {}), _GRES_KEYS, f"{path}, [gres]")},
+        gres={**settings.gres, **checked_table(top.get("gres", {}), _GRES_KEYS, f"{path}, [gres]")},
     )
 
 
@@ -103,7 +102,7 @@ def load() -> Settings:
     return from_layers((path, read_toml(path)) for path in homes.settings_files() if os.path.exists(path))
 
 
-def over_far_side(settings: Settings, name: str, backend: str, far: Settings) -> Settings:
+def over_remote(settings: Settings, name: str, backend: str, far: Settings) -> Settings:
     """A job sent from here meets the rules that it would meet there, unless the settings here say otherwise."""
     own_name_there = next((each for each, its_backend in BUILT_IN.items() if its_backend == backend), "local")
     there = {key: value for key, value in far.targets.get(own_name_there, {}).items() if key != "ssh"}

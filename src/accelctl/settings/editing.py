@@ -7,7 +7,7 @@ from typing import Any
 import tomlkit
 
 from accelctl.model.errors import BadInput, Error
-from accelctl.runner import files, homes
+from accelctl.runner.system import files, homes
 from accelctl.settings import config
 from accelctl.settings.config import Settings
 from accelctl.settings.textfile import parse_toml, read_text, read_toml

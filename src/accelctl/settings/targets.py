@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from accelctl.model.errors import BadInput, did_you_mean
-from accelctl.model.gpu import WORKLOADS, Need, parse_need
+from accelctl.model.gpu import WORKLOADS, GpuRequest, parse_gpu_request
 from accelctl.model.units import parse_duration, parse_size
-from accelctl.settings.shell_text import check_typography
-from accelctl.settings.tables import NUMBER, TEXTS, checked
+from accelctl.settings.textfile import NUMBER, TEXTS, check_typography, checked_table
 
 _T = TypeVar("_T")
 
@@ -47,6 +46,7 @@ _BY_BACKEND: dict[str, dict[str, Any]] = {
         **dict.fromkeys(("memory_resources", "native"), TEXTS),
     },
 }
+BACKENDS = frozenset({*_BY_BACKEND, *MACHINES.values()})
 KEYS = {**_FOR_ALL, "machine": str, **{key: kind for kinds in _BY_BACKEND.values() for key, kind in kinds.items()}}
 
 
@@ -66,13 +66,15 @@ class Target(NamedTuple):
     max_gpus: int | None = None
     slots_per_gpu: int | None = None
     add_gpu_memory: bool = False
-    gpu_groups: Mapping[str, Need] = {}
+    gpu_groups: Mapping[str, GpuRequest] = {}
     cpus: int | None = None
     lock_dir: str = "/tmp/accelctl-gpus"
     use_gpus: bool = False
     queue: str | None = None
     account: str | None = None
     qos: str | None = None
+    #: No setting. For a machine on Google Cloud that has been opened, each worker's internal address.
+    addresses: tuple[str, ...] = ()
     native: tuple[str, ...] = ()
     #: In seconds.
     time: int | None = None
@@ -93,9 +95,9 @@ def _parsed(parse: Callable[[str], _T], text: str, where: str) -> _T:
         raise BadInput(f"{where}: {error}") from None
 
 
-def _group(value: Any, where: str) -> Need:
+def _group(value: Any, where: str) -> GpuRequest:
     kinds = {"gpu": TEXTS, "gpu_mem": str, "workload": str}
-    given = checked(value if isinstance(value, dict) else {"gpu": value}, kinds, where)
+    given = checked_table(value if isinstance(value, dict) else {"gpu": value}, kinds, where)
     names = ",".join(given.get("gpu", ["any"]))
     if ":" in names:
         raise BadInput(f"{where}: a group names models, and the count is given with --gpu GROUP:N.")
@@ -103,10 +105,10 @@ def _group(value: Any, where: str) -> Need:
     if workload not in (None, *WORKLOADS):
         raise BadInput(f"{where}: workload must be {' or '.join(WORKLOADS)}.")
     memory_gb = _parsed(parse_size, given["gpu_mem"], where) / 1024 if "gpu_mem" in given else None
-    return Need(_parsed(parse_need, names + ":1", where).names, 1, memory_gb, workload)
+    return GpuRequest(_parsed(parse_gpu_request, names + ":1", where).names, 1, memory_gb, workload)
 
 
-def checked_groups(table: Mapping[str, Any], where: str) -> dict[str, Need]:
+def checked_groups(table: Mapping[str, Any], where: str) -> dict[str, GpuRequest]:
     return {name.lower(): _group(value, f"{where}, GPU group {name}") for name, value in table.items()}
 
 
@@ -131,7 +133,7 @@ def checked_target(name: str, table: Any, earlier: Mapping[str, Any], where: str
     """The values that the table states, laid over those from an earlier file."""
     if not re.fullmatch(r"\w[\w.-]*|(ssh|vm|tpu):\S+", name) or "," in name:
         raise BadInput(f"{where}: a target's name has only letters, digits, '.', '-' and '_'.")
-    values = checked(table, KEYS, where)
+    values = checked_table(table, KEYS, where)
     if "max_upload" in values:
         values["max_upload"] = _parsed(parse_size, values["max_upload"], f"{where}: max_upload")
     if "time" in values:

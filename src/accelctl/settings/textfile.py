@@ -1,10 +1,68 @@
 """Reads text and TOML as people really save them."""
 
 import codecs
+import math
+import os
 import re
+from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from accelctl.model.errors import BadInput, did_you_mean
+
+NUMBER = (int, float)
+#: One text, or a list of them.
+TEXTS = (str, list)
+_KINDS = {
+    str: "text",
+    int: "a whole number above 0",
+    bool: "true or false",
+    dict: "a table",
+    list: "a list of tables",
+    NUMBER: "a number above 0",
+    TEXTS: "text or a list of texts",
+}
+
+
+def _is_of_kind(value: Any, kind: Any) -> bool:
+    if not isinstance(value, kind):
+        return False
+    if kind in (int, NUMBER):
+        return not isinstance(value, bool) and 0 < value < math.inf
+    return kind is list or not isinstance(value, list) or all(isinstance(each, str) for each in value)
+
+
+def _tidied(value: Any, kind: Any) -> Any:
+    if kind == TEXTS:
+        return tuple(each.strip() for each in ([value] if isinstance(value, str) else value) if each.strip())
+    return value.strip() if isinstance(value, str) else value
+
+
+def checked_table(table: Any, kinds: Mapping[str, Any], where: str) -> dict[str, Any]:
+    values = with_known_keys(table, tuple(kinds), where)
+    for key, value in values.items():
+        if not _is_of_kind(value, kinds[key]):
+            raise BadInput(f"{where}: {key} must be {_KINDS[kinds[key]]}, not {value!r}.")
+    return {key: _tidied(value, kinds[key]) for key, value in values.items()}
+
+
+_LITERAL = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|\s#.*"""
+_SLIPS = {
+    r"[ \t\n=][\u2018\u2019\u201c\u201d\u201e]": "a curly quote",
+    r"[ \t]-?[\u2013\u2014]": "a long dash in place of - or --",
+    r"\u00a0": "a no-break space",
+}
+
+
+def check_typography(lines: str, where: str) -> str:
+    """Returns the lines as they are."""
+    if not lines.isascii():
+        bare = re.sub(_LITERAL, "_", " " + lines)
+        for pattern, name in _SLIPS.items():
+            if re.search(pattern, bare):
+                raise BadInput(f"{where} has {name}. Retype it or, if it is meant, put it within straight quotes.")
+    return lines
+
 
 MOST_BYTES = 32 * 2**20
 
@@ -79,3 +137,12 @@ def with_known_keys(table: Any, known: tuple[str, ...], where: str) -> dict[str,
             raise BadInput(f"{where}: {key} is given twice.")
         result[key] = value
     return result
+
+
+@cache
+def packaged_table(module_file: str, name: str) -> Mapping[str, Any]:
+    """Reads a TOML file that is installed beside a module."""
+    import tomllib
+
+    with open(os.path.join(os.path.dirname(module_file), name), "rb") as stream:
+        return tomllib.load(stream)

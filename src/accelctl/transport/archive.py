@@ -30,7 +30,7 @@ def _paths(for_cloud: bool) -> dict[str, str]:
 @cache
 def sources(for_cloud: bool = False) -> dict[str, bytes]:
     """Only Google's machines get the package `cloud`."""
-    found = {"__main__.py": _MAIN.format(PACKAGE + ".cloud" * for_cloud).encode()}
+    found = {"__main__.py": _MAIN.format(PACKAGE + (".cloud" if for_cloud else "")).encode()}
     for name, path in sorted(_paths(for_cloud).items()):
         with open(path, "rb") as source:
             found[name] = source.read()

@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from accelctl.model.errors import BadInput, Error
-from accelctl.runner import archive as runner_archive
-from accelctl.runner import commands, facts, files
+from accelctl.runner.probe import facts
+from accelctl.runner.system import archive as runner_archive
+from accelctl.runner.system import commands, files
 from accelctl.transport import archive
 
 _P = ParamSpec("_P")
@@ -22,12 +23,12 @@ class Host(Protocol):
         """ssh's arguments for it, the destination last. Empty for this machine."""
 
     @property
-    def far_name(self) -> str | None:
+    def remote_name(self) -> str | None:
         """What to call it. None for this machine, whose files are the user's own."""
 
     @property
     def facts(self) -> Mapping[str, Any]:
-        """As `runner.facts.gather` gives them."""
+        """As `runner.probe.facts.gather` gives them."""
 
     @property
     def root(self) -> str:
@@ -64,6 +65,11 @@ def checked_root(expanded: str, setting: str | None) -> str:
     return os.path.normpath(expanded)
 
 
+def runner_command(host: Host, *role: str) -> list[str]:
+    """Returns the command that starts the host's runner in a role."""
+    return [host.facts["python"], "-IS", host.runner, *role]
+
+
 def call_on_terminal(command: Sequence[str], env: Mapping[str, str] | None = None) -> int:
     # The terminal's keys are meant for the command. A handler, unlike "ignore", is not inherited.
     before = {number: signal.signal(number, lambda *_: None) for number in (signal.SIGINT, signal.SIGQUIT)}
@@ -78,7 +84,7 @@ def call_on_terminal(command: Sequence[str], env: Mapping[str, str] | None = Non
 
 class LocalHost:
     ssh: tuple[str, ...] = ()
-    far_name: str | None = None
+    remote_name: str | None = None
 
     def __init__(self, root: str) -> None:
         self.root = root

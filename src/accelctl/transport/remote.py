@@ -9,11 +9,12 @@ from functools import cached_property
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from accelctl.model.errors import Error, Unreachable
-from accelctl.runner import archive as runner_archive
-from accelctl.runner import facts, files, homes, login
+from accelctl.runner.probe import facts
+from accelctl.runner.system import archive as runner_archive
+from accelctl.runner.system import files, homes, login
 from accelctl.transport import archive
-from accelctl.transport.host import PIPES, call_on_terminal, checked_root
-from accelctl.transport.session import NO_PYTHON, Session
+from accelctl.transport.host import PIPES, call_on_terminal, checked_root, runner_command
+from accelctl.transport.session import NO_PYTHON, Channel, Pool, shared_pool
 from accelctl.transport.ssh import FAILED, NeedsLogin, Ssh, for_any_shell
 
 _P = ParamSpec("_P")
@@ -30,10 +31,27 @@ class _Greeting(NamedTuple):
     settings_files: Sequence[tuple[str, str]]
 
 
+class _Batch:
+    """Calls that travel together, and once they have, the result or the error of each."""
+
+    def __init__(self) -> None:
+        self.calls: list[Any] = []
+        self.results: list[Any] | None = None
+        self.lock = threading.Lock()
+
+
+class _Pending(threading.local):
+    """Each thread has its own batch, so that a failed call of one never fails another's."""
+
+    def __init__(self) -> None:
+        self.batch = _Batch()
+
+
 class RemoteHost:
     """Connects on the first call. Only that may prompt; after a drop, the next call reconnects in silence.
 
     `target` is the name that `target login` takes. `through` is a command, such as sudo, that starts the runner.
+    With `is_shared`, it uses the same channels as the process's other hosts with this link.
     """
 
     def __init__(
@@ -44,15 +62,15 @@ class RemoteHost:
         may_prompt: bool = False,
         login_environment: bool = True,
         through: Sequence[str] = (),
+        is_shared: bool = False,
     ) -> None:
         self.link = link
-        self.ssh, self.far_name = (*link.options, link.destination), link.destination
+        self.ssh, self.remote_name = (*link.options, link.destination), link.destination
         self.root_setting, self._target, self._may_prompt = root, target, may_prompt
         self._opening = [_encode(login.adopt_environment, (), {})] if login_environment else []
         self._through = through
-        self._session: Session | None = None
-        self._queued: list[tuple[list[Any], list[Any]]] = []
-        self._lock = threading.RLock()
+        self._pool = shared_pool(self.ssh) if is_shared else Pool(1)
+        self._pending = _Pending()
         #: The errors since it last answered, each with its time.
         self._failures: list[tuple[float, Unreachable]] = []
 
@@ -68,7 +86,7 @@ class RemoteHost:
 
     @property
     def settings_files(self) -> Sequence[tuple[str, str]]:
-        """As `runner.homes.read_settings` gives them."""
+        """As `runner.system.homes.read_settings` gives them."""
         return self._greeting.settings_files
 
     def expand(self, path: str) -> str:
@@ -89,53 +107,52 @@ class RemoteHost:
         self.later(runner_archive.install, self.runner)
 
     def call(self, function: Callable[_P, _R], *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        with self._lock:
-            return self.later(function, *args, **kwargs)()
+        return self.later(function, *args, **kwargs)()
 
     def later(self, function: Callable[_P, _R], *args: _P.args, **kwargs: _P.kwargs) -> Callable[[], _R]:
-        outcome: list[Any] = []
-        self._queued.append((_encode(function, args, kwargs), outcome))
+        if self._pending.batch.results is not None:
+            self._pending.batch = _Batch()
+        batch = self._pending.batch
+        position = len(batch.calls)
+        batch.calls.append(_encode(function, args, kwargs))
 
         def result() -> Any:
-            if not outcome:
-                self._flush()
-            if isinstance(outcome[0], BaseException):
-                raise outcome[0]
-            return outcome[0]
+            outcome = self._flush(batch)[position]
+            if isinstance(outcome, BaseException):
+                raise outcome
+            return outcome
 
         return result
 
-    def _flush(self) -> None:
-        with self._lock:
-            queued, self._queued = self._queued, []
-            results: list[Any] = []
-            try:
-                results, error = self._exchange([call for call, _ in queued])
-                if error:
-                    raise Error(f"on {self.link.destination}: {error}")
-            except BaseException as failure:
-                results += [failure] * (len(queued) - len(results))
-                raise
-            finally:
-                for (_, outcome), result in zip(queued, results, strict=True):
-                    outcome.append(result)
+    def _flush(self, batch: _Batch) -> list[Any]:
+        """Sends a batch unless it has been sent, and returns its results."""
+        with batch.lock:
+            if batch.results is None:
+                results: list[Any] = []
+                try:
+                    results, error = self._exchange(batch.calls)
+                    if error:
+                        raise Error(f"on {self.link.destination}: {error}")
+                except BaseException as failure:
+                    results += [failure] * (len(batch.calls) - len(results))
+                    raise
+                finally:
+                    batch.results = results
+            return batch.results
+
+    def _open_channel(self) -> Channel:
+        self._mind_the_pause()
+        return Channel(self.link, self._may_prompt, self._through)
 
     def _exchange(self, calls: list[Any]) -> tuple[list[Any], str | None]:
-        opening = []
-        if self._session is None or self._session.has_ended():
-            self.close()
-            self._mind_the_pause()
-            self._session, opening = Session(self.link, self._may_prompt, self._through), self._opening
+        with self._pool.lend(self._open_channel) as channel:
             self._may_prompt = False
-        try:
-            reply = self._session.exchange(opening + calls)
+            opening = self._opening if channel.is_new else []
+            reply = channel.exchange(opening + calls)
             if reply is None:
-                failure = self._failure(*self._session.last_words())
+                failure = self._failure(*channel.last_words())
                 self._failures = [*self._failures, (time.monotonic(), failure)][-len(_RECONNECT_PAUSES) + 1 :]
                 raise failure
-        except BaseException:
-            self.close()  # a reply may be half read
-            raise
         self._failures = []
         return reply["results"][len(opening) :], reply["error"]
 
@@ -159,11 +176,11 @@ class RemoteHost:
         return Unreachable(f"the session on {name} ended early ({said}). See whether `ssh {name} python3 -V` works.")
 
     def _becoming(self, command: Sequence[str], changes: Mapping[str, str | None]) -> str:
-        if self._queued:
-            self._flush()
+        if self._pending.batch.calls:
+            self._flush(self._pending.batch)
         # In hexadecimal, since the login shell there may be one that cannot quote every character.
         order = files.dumps([command, changes]).hex()
-        return for_any_shell([self.facts["python"], "-IS", self.runner, "attach", order])
+        return for_any_shell(runner_command(self, "attach", order))
 
     def attach(self, command: Sequence[str], changes: Mapping[str, str | None]) -> int:
         return call_on_terminal(self.link.on_terminal(self._becoming(command, changes)))
@@ -175,10 +192,8 @@ class RemoteHost:
         )
 
     def close(self) -> None:
-        """Ends the session. The shared connection stays."""
-        if self._session:
-            self._session.close()
-        self._session = None
+        """Ends its idle channels. The SSH connection stays."""
+        self._pool.close()
 
 
 def _encode(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:

@@ -1,18 +1,20 @@
 """One SSH session, whose Python is sent the runner in memory. So asking writes nothing there."""
 
+import os
 import signal
 import subprocess
 import tempfile
+import threading
 import weakref
 import zlib
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from typing import IO, Any
 
-from accelctl.runner import files, processes
-from accelctl.transport import archive, prompts
-from accelctl.transport.ssh import Ssh, for_any_shell
+from accelctl.runner.system import files, processes
+from accelctl.transport import archive
+from accelctl.transport.ssh import Ssh, deaf_to_ctrl_c, for_any_shell
 
 _MARK = b"accelctl-reply:"
 NO_PYTHON = 93
@@ -42,7 +44,7 @@ class Memory:
         origin = module.__spec__.origin
         exec(compile(SOURCES[origin], origin, "exec"), vars(module))
 sys.meta_path.insert(0, Memory())
-from {package} import archive, server
+from {package}.system import archive, server
 archive.SOURCES.update(SOURCES)
 server.serve({mark!r})
 """
@@ -64,15 +66,16 @@ def _end(process: "subprocess.Popen[bytes]", stderr: IO[bytes]) -> None:
     process.wait()
 
 
-class Session:
-    """`through` is a command, such as sudo, that starts the runner."""
+class Channel:
+    """A runner at the other end of an SSH session. `through` is a command, such as sudo, that starts the runner."""
 
     def __init__(self, ssh: Ssh, may_prompt: bool, through: Sequence[str]) -> None:
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         self._unsent = _payload()
+        self.is_new = True
         self._is_logging_in = may_prompt
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._stderr}
-        with prompts.deaf_to_ctrl_c() if may_prompt else nullcontext():
+        with deaf_to_ctrl_c() if may_prompt else nullcontext():
             self._process = ssh.start(for_any_shell([*through, "/bin/sh", "-c", _START, _RECEIVE]), may_prompt, **pipes)
             self.close = weakref.finalize(self, _end, self._process, self._stderr)
 
@@ -95,7 +98,7 @@ class Session:
         with suppress(BrokenPipeError):
             self._process.stdin.write(self._unsent + files.dumps(calls) + b"\n")
             self._process.stdin.flush()
-        self._unsent = b""
+        self._unsent, self.is_new = b"", False
         for line in self._process.stdout:
             if line.startswith(_MARK) and line.endswith(b"\n"):
                 return files.loads(line[len(_MARK) :])
@@ -105,3 +108,41 @@ class Session:
         code = self._process.wait()
         self._stderr.seek(0)
         return code, self._stderr.read()[-4000:].decode("utf-8", "replace")
+
+
+class Pool:
+    """Lends each thread a channel to one host, and keeps the idle ones open."""
+
+    def __init__(self, size: int) -> None:
+        self._room = threading.Semaphore(size)
+        self._idle: list[Channel] = []
+
+    @contextmanager
+    def lend(self, open_new: Callable[[], Channel]) -> Iterator[Channel]:
+        with self._room:
+            channel = self._take() or open_new()
+            try:
+                yield channel
+            except BaseException:
+                channel.close()  # a reply may be half read
+                raise
+            self._idle.append(channel)
+
+    def _take(self) -> Channel | None:
+        with suppress(IndexError):
+            while (channel := self._idle.pop()).has_ended():
+                channel.close()
+            return channel
+        return None
+
+    def close(self) -> None:
+        while channel := self._take():
+            channel.close()
+
+
+_SHARED: dict[object, Pool] = {}
+
+
+def shared_pool(ssh: tuple[str, ...]) -> Pool:
+    """Returns this process's pool for a host. sshd allows ten sessions on a connection, and terminals need some."""
+    return _SHARED.setdefault((os.getpid(), ssh), Pool(3))

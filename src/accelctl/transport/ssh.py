@@ -3,17 +3,60 @@
 import os
 import re
 import shlex
+import signal
 import stat
 import subprocess
 import tempfile
+import threading
+import time
 import zlib
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
-from typing import Any
+from typing import IO, Any
 
 from accelctl.model.errors import BadInput, Error, Unreachable
-from accelctl.transport import prompts
+
+_QUICK_LOGIN = 1.0
+_POLL = 0.3
+
+
+def unattended_environment() -> dict[str, str]:
+    """BatchMode does not reach a jump host's ssh. With no terminal that runs SSH_ASKPASS, if DISPLAY is set."""
+    inherited = {name: value for name, value in os.environ.items() if name != "SSH_ASKPASS_REQUIRE"}
+    refusal = os.path.join(os.path.dirname(__file__), "refuse_prompt")
+    return {**inherited, "DISPLAY": inherited.get("DISPLAY") or "no display", "SSH_ASKPASS": refusal}
+
+
+def show_slow_login(said: IO[bytes], is_over: Callable[[], bool]) -> None:
+    """ssh prompts on the terminal, but a link to visit or a menu of second factors goes to its stderr, `said`."""
+    source = os.dup(said.fileno())
+
+    def copy() -> None:
+        shown = 0
+        with suppress(OSError), open(source, "rb"):
+            time.sleep(_QUICK_LOGIN)
+            while not is_over():
+                shown += os.write(2, os.pread(source, 1 << 16, shown))
+                time.sleep(_POLL)
+
+    threading.Thread(target=copy, daemon=True).start()
+
+
+@contextmanager
+def deaf_to_ctrl_c() -> Iterator[None]:
+    """For what is started meanwhile, which the caller must then end. Only the main thread would know when.
+
+    An ssh that may prompt shares our process group, and its jump host stays there. A Ctrl-C would kill that, and with
+    it the connection over which the job is to be cancelled.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT] if is_main else [])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
 
 FAILED = 255
 _KEPT_OPEN = "4h"
@@ -141,13 +184,13 @@ class Ssh:
         # A quieter level hides a refusal, which would then be tried again, and a louder one buries it.
         flags = _as_flags([*_known(_JUST_THE_COMMAND), "LogLevel=INFO"])
         command = self.command(remote, "-T", *flags, may_prompt=may_prompt)
-        env = None if may_prompt else prompts.unattended_environment()
+        env = None if may_prompt else unattended_environment()
         try:
             process = subprocess.Popen(command, env=env, start_new_session=not may_prompt, **streams)
         except FileNotFoundError:
             raise Error(_NO_SSH) from None
         if may_prompt and os.isatty(2):
-            prompts.show_slow_login(streams["stderr"], lambda: process.poll() is not None or self.is_open())
+            show_slow_login(streams["stderr"], lambda: process.poll() is not None or self.is_open())
         return process
 
     def is_open(self) -> bool:

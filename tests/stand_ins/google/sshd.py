@@ -16,7 +16,7 @@ from contextlib import suppress
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from accelctl.runner import processes
+from accelctl.runner.system import processes
 from tests.beds.base import SYSTEM_PATH, MissingBed, require
 from tests.stand_ins.google.oslogin import posix_name
 from tests.stand_ins.google.service import Service

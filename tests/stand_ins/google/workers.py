@@ -9,7 +9,7 @@ import subprocess
 import threading
 from contextlib import suppress
 
-from accelctl.runner import processes
+from accelctl.runner.system import processes
 from tests.beds.base import SYSTEM_PATH
 from tests.stand_ins.google.service import PROJECT, Raw, Service, serves_path
 from tests.stand_ins.nvml import Gpu, StandInGpus

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from accelctl.backends.base import Call, Unscheduled
-from accelctl.backends.google import boot, holdings, machine_types, planning, shell, sightings, site
-from accelctl.backends.google.bucket_host import BucketHost
+from accelctl.backends.base import Backend, Call, Traits
+from accelctl.backends.google import batch_states, boot, job_resources, planning, rentals, shell
 from accelctl.backends.google.job_requests import request_in
-from accelctl.backends.google.site import Site, name_of
+from accelctl.backends.google.project import JOB, OWNER, Project, name_of, open_bucket, project_of
+from accelctl.backends.google.store import BucketStore
 from accelctl.google import batch_requests, compute_requests, errors, machines, names, tpu_requests
 from accelctl.google.client import Google, connect
 from accelctl.google.request import Json
@@ -19,13 +19,12 @@ from accelctl.model.gpu import Offer
 from accelctl.model.job import Job
 from accelctl.model.plan import Handle, Inspection, Parent, Plan
 from accelctl.model.progress import Warn
-from accelctl.model.status import Observation, Sighting, Status
-from accelctl.runner import ranges
-from accelctl.runner.cloud import ledger
+from accelctl.model.status import Observation, QueueState, Status
+from accelctl.runner.store import ranges
 from accelctl.settings.cloud import CloudSettings
 from accelctl.settings.config import Settings
 from accelctl.settings.targets import Target
-from accelctl.transport.host import Host
+from accelctl.transport.host import LocalHost
 from accelctl.transport.ssh import for_any_shell
 
 #: How long `cancel` waits for a last save. A machine that needs longer ends by itself.
@@ -37,35 +36,41 @@ _BESIDE = """r=$HOME/$1; shift; exec python3 -IS "$r/runner" "$@" """
 _AS_OWNER = 'if [ -d "$HOME/$1" ]; then exec sh -c "$0" sh "$@"; else exec sudo -nH sh -c "$0" sh "$@"; fi'
 
 
-class GoogleBackend(Unscheduled):
-    supports = frozenset({"nodes", "tpu", "slices", "zones", "disk_gb", "flex_start", "max_cost", "service_account"})
-    passes_environment = False
-    query_pauses = (0.5, 10.0)
-    arrival_time = 30.0
+class GoogleBackend(Backend):
+    traits = Traits(
+        frozenset({"nodes", "tpu", "slices", "zones", "disk_gb", "flex_start", "max_cost", "service_account"}),
+        query_pauses=(0.5, 10.0),
+        arrival_time=30.0,
+        bills=True,
+    )
 
     def __init__(self, target: Target, settings: Settings, handle: Handle | None = None) -> None:
         """With a `handle`, it is for that job's project and bucket, whatever the settings now say."""
         self.target, self._settings = target, settings
         self.cloud = CloudSettings(**target.cloud)
         self.google: Google = connect(handle.place["project"] if handle else self.cloud.project)
-        self.bucket = BucketHost(site.open_bucket(self.google, handle.root if handle else self.site.root))
-        self.host: Host = self.bucket
+        self.hosts = ()
+        self._root = handle.root if handle else self.project.root
 
     @cached_property
-    def site(self) -> Site:
-        return site.site_of(self.google, self.cloud)
+    def store(self) -> BucketStore:
+        return BucketStore(open_bucket(self.google, self._root))
+
+    @cached_property
+    def project(self) -> Project:
+        return project_of(self.google, self.cloud)
 
     def offers(self) -> list[Offer]:
         """Google does not tell its stock, so the numbers are the most that one machine has."""
-        most = {each.card: each.gpus for each in machine_types.every(catalogue.load(self._settings)) if each.card}
-        return [Offer(self.site.project, card, count, count) for card, count in most.items()]
+        most = {each.card: each.gpus for each in rentals.machine_types(catalogue.load(self._settings)) if each.card}
+        return [Offer(self.project.id, card, count, count) for card, count in most.items()]
 
     def plan(self, job: Job, parents: Sequence[Parent], token: str) -> Plan:
         market = planning.Market(
-            self.target.name, self.site, self.cloud, self.google.config, catalogue.load(self._settings)
+            self.target.name, self.project, self.cloud, self.google.config, catalogue.load(self._settings)
         )
         token = token or "0" * 16
-        run = self.bucket.ledger(f"{self.host.root}/runs/{token}").run
+        run = self.store.ledger(self.store.run_dir(token)).run
         return planning.plan(market, job, token, run, time.time(), parents)
 
     def _create(self, order: Mapping[str, Any]) -> None:
@@ -83,112 +88,109 @@ class GoogleBackend(Unscheduled):
         return (name_of(plan.handle.token),)
 
     def attach(self, plan: Plan) -> None:
-        shell.run(self.google, plan, self.bucket.ledger(plan.handle.run_dir))
+        shell.run(self.google, plan, self.store.ledger(plan.handle.run_dir))
 
     def move_on(self, handle: Handle) -> str | None:
-        """Takes a job that is held up to its next region, and names that. It may be cut off at any point."""
-        jobs, places = (
-            holdings.batch_jobs(self.google, handle) if handle.place.get("moves") else [],
-            handle.place["places"],
-        )
-        if (
-            not jobs
-            or batch_requests.state_of(jobs[-1]) not in batch_requests.WAITING
-            or not sightings.hindrance(jobs[-1])
-        ):
+        """Queues the job in its next region and then leaves the last. It may be cut off at any point."""
+        if not handle.place.get("moves"):
             return None
-        here, book = places.index(batch_requests.region_of(jobs[-1])), self.bucket.ledger(handle.run_dir)
-        if here + 1 == len(places) or book.read_stop() or book.run.read_json(f"places/{here}") == "taken":
+        jobs = job_resources.batch_jobs(self.google, handle)
+        if not jobs or batch_requests.state_of(jobs[-1]) not in batch_requests.WAITING:
+            return None
+        regions: list[str] = handle.place["places"]
+        here, book = regions.index(batch_requests.region_of(jobs[-1])), self.store.ledger(handle.run_dir)
+        if here + 1 == len(regions) or not batch_states.hindrance(jobs[-1]):
+            return None
+        if book.read_stop() or book.run.read_json(f"places/{here}") == "taken":
             return None
         self._create(handle.place["moves"][here])
+        # A machine in an earlier region may have booted meanwhile. Then the job stays, and the new request goes.
         has_left = all(map(book.leave_place, range(here + 1)))
-        for job in holdings.batch_jobs(self.google, handle):
-            is_new = batch_requests.region_of(job) == places[here + 1]
-            is_needless = not is_new if has_left else is_new
-            if is_needless and places.index(batch_requests.region_of(job)) <= here + 1:
-                holdings.cancel_batch_job(self.google, job)
-        return str(places[here + 1]) if has_left else None
+        needless = regions[: here + 1] if has_left else [regions[here + 1]]
+        for job in job_resources.batch_jobs(self.google, handle):
+            if batch_requests.region_of(job) in needless:
+                job_resources.cancel_batch_job(self.google, job)
+        return regions[here + 1] if has_left else None
 
-    def _failed_tasks(self, handle: Handle, job: Json) -> list[Sighting]:
+    def _failed_tasks(self, handle: Handle, job: Json) -> list[QueueState]:
         counts = job.get("status", {}).get("taskGroups", {}).get("group0", {}).get("counts", {})
         if not handle.tasks or not int(counts.get("FAILED", 0)):
             return []
-        tasks, failed = (
-            ranges.expand(handle.tasks),
-            self.google.list(batch_requests.list_failed_tasks(job), "tasks").items,
-        )
+        tasks = ranges.expand(handle.tasks)
+        failed = self.google.list(batch_requests.list_failed_tasks(job), "tasks").items
         return [
-            Sighting((tasks[int(names.last_part(each["name"]))],), "failed", sightings.why_ended(each))
+            QueueState.of(batch_states.why_ended(each))._replace(tasks=(tasks[int(names.last_part(each["name"]))],))
             for each in failed
         ]
 
-    def _of_watcher(self, handle: Handle, watcher: Json) -> Sighting:
+    def _of_watcher(self, handle: Handle, watcher: Json) -> QueueState:
         if batch_requests.state_of(watcher) == "RUNNING":
-            note = self.bucket.ledger(handle.run_dir).run.read_json(ledger.NOTE)
-            return Sighting(None, "pending", str(note or "waiting for its watcher to start"))
+            cause, reason = self.store.ledger(handle.run_dir).read_note() or (None, "waiting for its watcher to start")
+            return QueueState("pending", reason, cause)
         if batch_requests.is_live(watcher):
-            reason = sightings.why_waiting(watcher).replace("waiting for", "waiting for its watcher, which needs", 1)
-            return Sighting(None, "pending", reason)
-        return Sighting(None, "failed", "its watcher ended: " + (sightings.of_jobs([watcher]).reason or ""))
+            return batch_states.why_waiting(watcher, "waiting for its watcher, which needs")._replace(cause=None)
+        return QueueState("failed", f"its watcher ended: {batch_states.of_jobs([watcher]).reason}", "runner-failed")
 
-    def _of_tpu_job(self, handle: Handle, watchers: list[Json]) -> list[Sighting]:
+    def _of_tpu_job(self, handle: Handle, watchers: list[Json]) -> list[QueueState]:
         if not any(map(batch_requests.is_live, watchers)):
-            states = [each["state"]["state"] for each in holdings.queued_resources(self.google, handle)]
+            states = [each["state"]["state"] for each in job_resources.queued_resources(self.google, handle)]
             if set(states) - {"SUSPENDED", "FAILED"}:
-                return [Sighting(None, "running" if "ACTIVE" in states else "pending", sightings.WATCHER_GONE)]
+                return [QueueState("running" if "ACTIVE" in states else "pending", batch_states.WATCHER_GONE)]
         return [self._of_watcher(handle, each) for each in watchers]
 
-    def _sightings(self, handle: Handle, listed: list[Json]) -> list[Sighting]:
+    def _states(self, handle: Handle, listed: list[Json]) -> list[QueueState]:
         if handle.place["kind"] == "shell":
-            vms = [vm for vm in holdings.shell_vms(self.google, handle) if vm["status"] != "TERMINATED"]
-            return [Sighting(None, "pending", "waiting for its VM to start")] if vms else []
+            vms = [vm for vm in job_resources.shell_vms(self.google, handle) if vm["status"] != "TERMINATED"]
+            return [QueueState("pending", "waiting for its VM to start")] if vms else []
         jobs, watchers = listed, []
         # A list may lag, so only a look at each name can show that nothing of the job is left.
         if not any(map(batch_requests.is_live, listed)):
-            watchers = holdings.batch_watchers(self.google, handle)  # first, since it ends only after making the job
-            jobs = holdings.batch_jobs(self.google, handle)
+            watchers = job_resources.batch_watchers(
+                self.google, handle
+            )  # first, since it ends only after making the job
+            jobs = job_resources.batch_jobs(self.google, handle)
         if handle.place["kind"] == "tpu":
             return self._of_tpu_job(handle, jobs)
         if not jobs:
             return [self._of_watcher(handle, each) for each in watchers]
         jobs.sort(key=lambda job: handle.place["places"].index(batch_requests.region_of(job)))
-        return [sightings.of_jobs(jobs), *(each for job in jobs for each in self._failed_tasks(handle, job))]
+        return [batch_states.of_jobs(jobs), *(each for job in jobs for each in self._failed_tasks(handle, job))]
 
     def observe(self, handles: Sequence[Handle]) -> Mapping[str, Observation]:
         tokens = [handle.token for handle in handles]
-        wanted = (site.JOB, tokens) if len(tokens) <= _MOST_NAMED else (site.OWNER, [names.last_part(self.host.root)])
+        wanted = (JOB, tokens) if len(tokens) <= _MOST_NAMED else (OWNER, [names.last_part(self.store.root)])
         listed = self.google.list(batch_requests.list_labelled(self.google.project, *wanted), "jobs").items
         found = {}
         for handle in handles:
             name = name_of(handle.token)
             try:
-                seen = self._sightings(handle, [job for job in listed if names.last_part(job["name"]) == name])
+                seen = self._states(handle, [job for job in listed if names.last_part(job["name"]) == name])
             except Unreachable as error:
                 if len(handles) == 1:
                     raise
-                seen = [Sighting(None, "unknown", str(error))]
+                seen = [QueueState("unknown", str(error))]
             if seen:
                 found[handle.token] = Observation(tuple(seen), (name,))
         return found
 
     def _give_back(self, handle: Handle) -> None:
-        kind, book = handle.place["kind"], self.bucket.ledger(handle.run_dir)
-        for watcher in holdings.batch_watchers(self.google, handle):
-            holdings.cancel_batch_job(self.google, watcher)
-        jobs = [] if kind == "shell" else holdings.batch_jobs(self.google, handle)
+        kind, book = handle.place["kind"], self.store.ledger(handle.run_dir)
+        for watcher in job_resources.batch_watchers(self.google, handle):
+            job_resources.cancel_batch_job(self.google, watcher)
+        jobs = [] if kind == "shell" else job_resources.batch_jobs(self.google, handle)
         # A TPU's watcher is not cancelled: it may be making one. It sees the stop, deletes what there is, and exits.
         if kind == "tpu" and any(batch_requests.state_of(job) == "RUNNING" for job in jobs):
             return
         limits = handle.place["limits"]
         patience = _SAVE_PATIENCE if kind == "batch" else limits["grace"] + limits["save_grace"]
-        if not holdings.await_last_save(self.google, book, limits, patience) and kind == "batch":
+        if not job_resources.await_last_save(self.google, book, limits, patience) and kind == "batch":
             return
-        for resource in holdings.queued_resources(self.google, handle):
-            holdings.delete_queued(self.google, resource)
-        for vm in holdings.shell_vms(self.google, handle) if kind == "shell" else ():
-            holdings.delete_vm(self.google, names.last_part(vm["zone"]), vm["name"])
+        for resource in job_resources.queued_resources(self.google, handle):
+            job_resources.delete_queued(self.google, resource)
+        for vm in job_resources.shell_vms(self.google, handle) if kind == "shell" else ():
+            job_resources.delete_vm(self.google, names.last_part(vm["zone"]), vm["name"])
         for job in jobs if kind == "batch" else ():
-            holdings.cancel_batch_job(self.google, job)
+            job_resources.cancel_batch_job(self.google, job)
 
     def cancel(self, jobs: Sequence[tuple[Handle, int | None]]) -> None:
         problems = []
@@ -202,13 +204,13 @@ class GoogleBackend(Unscheduled):
 
     def _machine(self, handle: Handle, host: str) -> machines.Machine:
         project, name = self.google.project, name_of(handle.token)
-        for resource in holdings.queued_resources(self.google, handle):
+        for resource in job_resources.queued_resources(self.google, handle):
             zone = names.location_in(resource["name"])
             return machines.of_node(
                 self.google.send(tpu_requests.get("nodes", project, zone, machines.node_names(resource)[0]))
             )
         for vm in self.google.list(compute_requests.list_instances(project), "instances").items:
-            if vm["name"] == host and vm.get("labels", {}).get(site.JOB) == handle.token:
+            if vm["name"] == host and vm.get("labels", {}).get(JOB) == handle.token:
                 return machines.of_instance(vm)
         raise Error(f"the machine of {name} is gone.")
 
@@ -216,12 +218,15 @@ class GoogleBackend(Unscheduled):
         link = shell.log_in(self.google, self._machine(handle, started["host"]))
         words = ["cloud-join", *role[2:]] if role[0] == "join" else role
         command = for_any_shell(["sh", "-c", _AS_OWNER, _BESIDE, boot.folder_of(handle.token), *words])
-        return Call(link.command(command, "-tt" if terminal else "-T"))
+        return Call(LocalHost(""), link.command(command, "-tt" if terminal else "-T"))
 
     def inspect(self, native_id: str, handle: Handle | None = None) -> Inspection | None:
         """Only of our own jobs, and only while they wait."""
-        jobs = holdings.batch_jobs(self.google, handle) if handle and handle.place["kind"] != "shell" else []
+        jobs = job_resources.batch_jobs(self.google, handle) if handle and handle.place["kind"] != "shell" else []
         waiting = [job for job in jobs if batch_requests.is_live(job)]
         if not waiting:
             return None
-        return Inspection(Status(native_id, native_id, self.target.name, "pending"), sightings.findings(waiting[-1]))
+        return Inspection(Status(native_id, native_id, self.target.name, "pending"), batch_states.findings(waiting[-1]))
+
+
+BACKEND = GoogleBackend

@@ -1,11 +1,12 @@
-"""Reads logs from the bucket, as `runner.logs` does on a host."""
+"""Reads logs from the bucket, as `runner.store.logs` does on a host."""
 
 import re
+import threading
 from bisect import bisect_right
 from typing import NamedTuple
 
-from accelctl.runner import logs
 from accelctl.runner.cloud.bucket import Bucket, in_parallel
+from accelctl.runner.store import logs, rundir
 
 _PIECE = re.compile(r"logs/[0-9]+\.(out|err)\.([0-9]+)\.([0-9]+)\.([0-9]+)")
 _TAIL = 1 << 16
@@ -43,9 +44,12 @@ class _Stream:
 
 
 class Logs:
+    """Remembers the order in which it met each log's pieces, so that an offset always means the same byte."""
+
     def __init__(self, root: Bucket) -> None:
         self._root = root
         self._streams: dict[tuple[str, int, str], _Stream] = {}
+        self._lock = threading.Lock()
 
     def _stream(self, run_dir: str, task: int, kind: str) -> _Stream:
         return self._streams.setdefault((run_dir, task, kind), _Stream())
@@ -61,8 +65,9 @@ class Logs:
             # By time across machines, yet never out of order within one.
             latest[source] = max(latest.get(source, 0.0), each.updated)
             pieces.append((source[1], latest[source], source, offset, each))
-        for _, _, (kind, _, _), _, each in sorted(pieces):
-            self._stream(run_dir, task, kind).learn(each.name, each.size)
+        with self._lock:
+            for _, _, (kind, _, _), _, each in sorted(pieces):
+                self._stream(run_dir, task, kind).learn(each.name, each.size)
 
     def read(self, run_dir: str, wanted: list[tuple[int, str, int]]) -> list[str]:
         run, room, pieces, listed = self._root.at(run_dir), logs.CHUNK, [], set()
@@ -77,11 +82,8 @@ class Logs:
                 break
         return pieces
 
-    def tails(self, paths: list[str]) -> list[str]:
-        found = []
-        for run_dir, _, name in (path.rpartition("/tasks/") for path in paths):
-            task, _, kind = name.partition(".")
-            self._learn(run_dir, int(task))
-            stream = self._stream(run_dir, int(task), kind)
-            found.append(stream.read(self._root.at(run_dir), max(stream.size - _TAIL, 0), _TAIL))
+    def tails(self, run_dir: str, task: int) -> list[str]:
+        self._learn(run_dir, task)
+        streams = [self._stream(run_dir, task, kind) for kind in rundir.LOG_KINDS]
+        found = [each.read(self._root.at(run_dir), max(each.size - _TAIL, 0), _TAIL) for each in streams]
         return [each.decode("utf-8", "replace") for each in found if each]

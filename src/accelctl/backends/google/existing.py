@@ -1,6 +1,5 @@
 """The targets vm:NAME and tpu:NAME: machines that exist already. They are only logged in to, and never deleted."""
 
-from accelctl.backends.google.pod import PodHost
 from accelctl.google import access, finding, names, resources, sessions
 from accelctl.google.client import Google, connect
 from accelctl.google.resources import Kind, Resource
@@ -23,7 +22,8 @@ def _find(google: Google, kind: Kind, name: str, zones: tuple[str, ...]) -> list
     return sorted(found, key=lambda each: (len(each.name), each.name))
 
 
-def host_of(target: Target) -> RemoteHost:
+def log_in(target: Target) -> tuple[list[RemoteHost], tuple[str, ...]]:
+    """Returns the machine's workers, and the address of each on the network that they share."""
     prefix, _, name = (target.machine or "").partition(":")
     kind: Kind = "vm" if prefix == "vm" else "tpu"
     settings = CloudSettings(**target.cloud)
@@ -35,9 +35,5 @@ def host_of(target: Target) -> RemoteHost:
     whole = map(resources.machine_of, found)
     links = access.links_to(google, [(each, range(len(each.workers))) for each in whole])
     access.all_of(sessions.await_login, links)
-    if kind == "vm":
-        return RemoteHost(links[0].ssh, target=target.name)
-    host = PodHost(links[0].ssh, target=target.name)
-    host.others = [RemoteHost(link.ssh, target=target.name) for link in links[1:]]
-    host.addresses = [str(link.worker.internal_ip) for link in links]
-    return host
+    hosts = [RemoteHost(link.ssh, target=target.name, is_shared=True) for link in links]
+    return hosts, tuple(str(link.worker.internal_ip) for link in links)

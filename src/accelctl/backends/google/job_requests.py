@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from accelctl.backends.google import boot, prices
-from accelctl.backends.google.site import Site, batch_watcher_name, labels, name_of
+from accelctl.backends.google.placement import Rental, Span, machines_of
+from accelctl.backends.google.project import Project, batch_watcher_name, labels, name_of
 from accelctl.google import (
     batch_requests,
     compute_requests,
     gpu_boot,
     gpu_machines,
-    images,
     machines,
     names,
     tpu_catalogue,
@@ -18,12 +18,11 @@ from accelctl.google import (
 )
 from accelctl.google.batch_requests import BatchSpec
 from accelctl.google.compute_requests import InstanceSpec, NewDisk
-from accelctl.google.config import Config
+from accelctl.google.config import GcloudConfig
 from accelctl.google.request import Json, Request, new_request_id
 from accelctl.google.tpu_requests import NodeSpec, QueuedSpec
 from accelctl.model.job import Job
 from accelctl.model.plan import Parent
-from accelctl.placement.cloud import Rental, Span, machines_of
 from accelctl.runner.cloud.bucket import Bucket
 from accelctl.runner.cloud.ledger import AGAIN
 from accelctl.runner.cloud.tpu_rules import ATTEMPT, ATTEMPT_LABEL
@@ -40,9 +39,9 @@ class Common(NamedTuple):
 
     job: Job
     token: str
-    site: Site
+    project: Project
     settings: CloudSettings
-    config: Config
+    config: GcloudConfig
     run: Bucket
     spec: Mapping[str, Any]
     span: Span
@@ -51,11 +50,11 @@ class Common(NamedTuple):
 
     @property
     def account(self) -> str:
-        return self.job.service_account or self.site.job_account
+        return self.job.service_account or self.project.job_account
 
     def labels(self, role: str) -> dict[str, str]:
         slack = WATCHER_SLACK * (role == "watcher")
-        return labels(self.site.owner, self.token, role, self.spec["cloud"]["deadline"] + slack)
+        return labels(self.project.owner, self.token, role, self.spec["cloud"]["deadline"] + slack)
 
     def script(self, role: str, **order: Any) -> str:
         where = {"storage": self.config.endpoint("storage"), "run_dir": self.run.url}
@@ -76,7 +75,7 @@ def _attached(rental: Rental) -> tuple[str, int] | None:
 def _batch(common: Common, region: str, name: str, spec: BatchSpec) -> Request:
     own = common.settings
     spec = spec._replace(network=own.network, subnetwork=own.subnetwork, external_ip=not own.internal_ips)
-    return batch_requests.create(common.site.project, region, name, spec, new_request_id())
+    return batch_requests.create(common.project.id, region, name, spec, new_request_id())
 
 
 def longest_try(job: Job, span: Span) -> int:
@@ -129,7 +128,7 @@ def _queued_spec(common: Common, shape: tpu_catalogue.Shape, rental: Rental) -> 
 
 def _queued_resource(common: Common, spec: QueuedSpec, zone: str) -> Request:
     """The watcher adds the expiry, the attempt's number and a request id."""
-    request = tpu_requests.create_queued(common.site.project, zone, name_of(common.token), spec, "")
+    request = tpu_requests.create_queued(common.project.id, zone, name_of(common.token), spec, "")
     return request._replace(query={"queuedResourceId": name_of(common.token)})
 
 
@@ -138,7 +137,7 @@ def _awaited(common: Common) -> list[Json]:
 
 
 def _watcher(common: Common, name: str, script: str, seconds: int) -> Request:
-    machine, account = (prices.WATCHER_MACHINE, prices.WATCHER_DISK_GB), common.site.watcher_account
+    machine, account = (prices.WATCHER_MACHINE, prices.WATCHER_DISK_GB), common.project.watcher_account
     limit, retries = seconds + WATCHER_SLACK, batch_requests.MOST_RETRIES
     return _batch(
         common,
@@ -159,7 +158,7 @@ def tpu_watcher(common: Common, shape: tpu_catalogue.Shape, rentals: Sequence[Re
     script = common.script(
         "cloud-tpu-watcher",
         tpu=common.config.endpoint("tpu"),
-        project=common.site.project,
+        project=common.project.id,
         name=name,
         nodes=machines.node_names(request.body or {}),
         offers=offers,
@@ -171,7 +170,7 @@ def tpu_watcher(common: Common, shape: tpu_catalogue.Shape, rentals: Sequence[Re
 
 def batch_watcher(common: Common, held: Request, region: str, seconds: int) -> Request:
     """The watcher that sends `held` once the job's parents have ended, if they do within the `seconds`."""
-    about = batch_requests.get(common.site.project, region, name_of(common.token))
+    about = batch_requests.get(common.project.id, region, name_of(common.token))
     script = common.script(
         "cloud-batch-watcher",
         url=held.url(common.config),
@@ -187,7 +186,7 @@ def batch_watcher(common: Common, held: Request, region: str, seconds: int) -> R
 def shell_vm(common: Common, rental: Rental, zone: str) -> Request:
     assert rental.machine
     own = common.settings
-    image, steps = images.for_gpu(rental.machine.card) if rental.machine.card else (images.PLAIN, ())
+    image, steps = gpu_boot.image_for_gpu(rental.machine.card) if rental.machine.card else (gpu_boot.PLAIN, ())
     installing = {"startup-script": gpu_boot.script(steps, None)} if steps else {}
     spec = InstanceSpec(
         rental.machine.name,
@@ -205,4 +204,4 @@ def shell_vm(common: Common, rental: Rental, zone: str) -> Request:
         labels={**common.labels("shell"), names.REQUEST_LABEL: common.token},
         metadata={"enable-guest-attributes": "TRUE", **installing},
     )
-    return compute_requests.create_instance(common.site.project, zone, name_of(common.token), spec, new_request_id())
+    return compute_requests.create_instance(common.project.id, zone, name_of(common.token), spec, new_request_id())

@@ -2,23 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from accelctl.backends.base import runner_spec
-from accelctl.backends.google import job_requests, machine_types, prices, rentals
+from accelctl.backends.google import job_requests, placement, prices, rentals
 from accelctl.backends.google.job_requests import WATCHER_SLACK, Common
+from accelctl.backends.google.placement import Rental, Span
 from accelctl.backends.google.prices import Prices
-from accelctl.backends.google.site import Site
+from accelctl.backends.google.project import Project
 from accelctl.google import batch_requests, tpu_catalogue, tpu_requests
-from accelctl.google.config import Config
+from accelctl.google.config import GcloudConfig
+from accelctl.hardware import fit
 from accelctl.hardware.catalogue import Catalogue
 from accelctl.model.errors import BadInput
 from accelctl.model.job import Job
 from accelctl.model.plan import Cost, Handle, Parent, Plan, Rejection, refusal
 from accelctl.model.units import format_duration, format_money
-from accelctl.placement import cloud, fit
-from accelctl.placement.cloud import Rental, Span
 from accelctl.runner.cloud.bucket import Bucket
+from accelctl.runner.spec import CloudSpec
 from accelctl.settings.cloud import CloudSettings
 
 #: A preempted machine has 30 seconds, of which the last save needs some.
@@ -37,9 +38,9 @@ class Market(NamedTuple):
     """A target, as far as it can be known without asking Google."""
 
     target: str
-    site: Site
+    project: Project
     settings: CloudSettings
-    config: Config
+    config: GcloudConfig
     catalogue: Catalogue
 
 
@@ -76,7 +77,7 @@ def _time_held(job: Job, span: Span, parents: Sequence[Parent], market: Market, 
         fix = f"Use `accelctl wait {parent.id}` first."
         if job.interactive:
             raise BadInput(f"a shell starts at once, so it cannot wait for {parent.id}. {fix}")
-        if parent.handle.root != market.site.root:
+        if parent.handle.root != market.project.root:
             raise BadInput(f"{parent.id} is in another bucket, which this job's watcher cannot read. {fix}")
     last = max(parent.handle.place["limits"]["deadline"] for parent in parents)
     # A TPU's watcher has the job itself to see through as well.
@@ -111,9 +112,9 @@ def _candidates(market: Market, job: Job, disk_gb: int) -> tuple[list[Rental], l
         if not shape.generation.api_type:
             raise BadInput(f"queued resources have no {shape.generation.name}, so jobs cannot use it yet.")
         return rentals.of_tpus(job, shape, market.settings, disk_gb), []
-    every = list(machine_types.every(market.catalogue))
+    every = list(rentals.machine_types(market.catalogue))
     wish = fit.resolve(job.gpu, market.catalogue, (each.card for each in every if each.card)) if job.gpu else None
-    fitting, rejected = cloud.fitting_machines(every, job, wish)
+    fitting, rejected = placement.fitting_machines(every, job, wish)
     if not fitting:
         raise refusal(market.target, rejected)
     preferred = [each for each in fitting if job.gpu and each.card and fit.is_preferred(each.card, job.gpu)]
@@ -123,13 +124,13 @@ def _candidates(market: Market, job: Job, disk_gb: int) -> tuple[list[Rental], l
 def _guards(job: Job, span: Span, settings: CloudSettings) -> tuple[str, ...]:
     """Those that hold with no client."""
     limit, wait = format_duration(span.budget), format_duration(settings.max_wait)
-    ours = f"our runner ends the command after {limit}" + " in all attempts" * bool(job.retries)
+    ours = f"our runner ends the command after {limit}" + (" in all attempts" if job.retries else "")
     if job.interactive:
         return ours, f"Google deletes the VM {format_duration(span.billed)} after it starts"
     if not job.tpu:
         each_try = format_duration(job_requests.longest_try(job, span))
         batch = f"Batch ends a task after {each_try} on a VM, and deletes its VMs"
-        return ours, batch, *[f"it does not start after waiting for {wait}"] * (not job.array)
+        return ours, batch, *([f"it does not start after waiting for {wait}"] if not job.array else [])
     google = (
         f"Google takes the TPU back after {format_duration((job.time_limit or 0) + span.overhead)}"
         if job.flex_start
@@ -160,14 +161,21 @@ def _requests(common: Common, chosen: Sequence[Rental], lifetime: int) -> list[d
     ]
 
 
-def _spec(job: Job, kind: str, settings: CloudSettings, now: float, held: int, lifetime: int) -> dict[str, Any]:
+def _spec(job: Job, kind: str, settings: CloudSettings, now: float, held: int, lifetime: int) -> CloudSpec:
     workers = tpu_catalogue.by_type(job.tpu).workers * job.slices if job.tpu else job.nodes
     limits = {key: getattr(settings, key) for key in ("setup_time", "save_every", "save_grace", "max_silence")}
     limits.update(
         kind=kind, expires=now + (lifetime if job.array else held + settings.max_wait), deadline=now + lifetime
     )
-    ours = {"nodes": workers, "spot": job.spot, "name": job.name, "outputs": job.outputs, "submitted": now}
-    return {**runner_spec(job, (), _GRACE), **ours, "cloud": limits}
+    usual = cast(CloudSpec, runner_spec(job._replace(nodes=workers), (), _GRACE))
+    return {
+        **usual,
+        "spot": job.spot,
+        "name": job.name,
+        "outputs": list(job.outputs),
+        "submitted": now,
+        "cloud": limits,
+    }
 
 
 def plan(market: Market, job: Job, token: str, run: Bucket, now: float, parents: Sequence[Parent] = ()) -> Plan:
@@ -175,7 +183,11 @@ def plan(market: Market, job: Job, token: str, run: Bucket, now: float, parents:
     settings = market.settings
     limit = job.time_limit or _USUAL_TIME
     warnings = [] if job.time_limit else ["a cloud job always has a time limit; with no --time it is 1h"]
-    job, disk_gb, span = job._replace(time_limit=limit), _disk_gb(job, settings), cloud.span_of(job, limit, settings)
+    job, disk_gb, span = (
+        job._replace(time_limit=limit),
+        _disk_gb(job, settings),
+        placement.span_of(job, limit, settings),
+    )
     held = _time_held(job, span, parents, market, now)
     lifetime = held + _longest_life(job, span, settings)
     candidates, rejected = _candidates(market, job, disk_gb)
@@ -183,17 +195,17 @@ def plan(market: Market, job: Job, token: str, run: Bucket, now: float, parents:
     watching = Prices(settings.prices).of_watcher(settings.region)
     watched = lifetime if job.tpu else held
     besides = watching * (watched + WATCHER_SLACK) / 3600 if watched else 0
-    worst = {each: cloud.worst_case(job, span, each, besides) for each in candidates}
+    worst = {each: placement.worst_case(job, span, each, besides) for each in candidates}
     cap = (settings.max_cost, "the setting max_cost") if job.max_cost is None else (job.max_cost, "--max-cost")
-    chosen, dearer = cloud.cheapest(market.target, candidates, worst, *cap)
+    chosen, dearer = placement.cheapest(market.target, candidates, worst, *cap)
     chosen, best = chosen[:_MOST_PLACES], chosen[0]
     if best.hourly is None:
         warnings.append(f"the price of {best.what} is not known; give it under [targets.{market.target}.prices]")
     kind = "tpu" if job.tpu else "shell" if job.interactive else "batch"
     spec = _spec(job, kind, settings, now, held, lifetime)
-    common = Common(job, token, market.site, settings, market.config, run, spec, span, disk_gb, parents)
+    common = Common(job, token, market.project, settings, market.config, run, spec, span, disk_gb, parents)
     requests = _requests(common, chosen, lifetime)
-    at_once = min((job.array and job.array.limit) or math.inf, cloud.machines_of(job))
+    at_once = min((job.array and job.array.limit) or math.inf, placement.machines_of(job))
     hourly = None if best.hourly is None else round(best.hourly * at_once + watching * bool(job.tpu), 4)
     highest = None if best.hourly is None else max(worst[each] or 0 for each in chosen)
     if cap[0] is None and highest and highest > _DEAR:
@@ -204,7 +216,7 @@ def plan(market: Market, job: Job, token: str, run: Bucket, now: float, parents:
     place = {
         "kind": kind,
         "what": best.what,
-        "project": market.site.project,
+        "project": market.project.id,
         "places": [each["place"] for each in requests],
         "zones": [each.place for each in chosen] if job.tpu else [],
         "limits": {**spec["cloud"], "grace": _GRACE},
@@ -212,6 +224,7 @@ def plan(market: Market, job: Job, token: str, run: Bucket, now: float, parents:
         "hourly": hourly,
         "worst_cost": highest,
     }
+    spec = {**spec, "place": place}
     # The requests stay on this machine: the job can write to the bucket, and we would send them with the user's rights.
     moves = {"moves": requests[1:]} if kind == "batch" else {}
     if place["watcher_region"]:
@@ -219,17 +232,18 @@ def plan(market: Market, job: Job, token: str, run: Bucket, now: float, parents:
         requests = [{"place": settings.region, **first._asdict()}]
     handle = Handle(market.target, "google", token, run.url, job.tasks, {**place, **moves})
     where = " or else ".join(dict.fromkeys(each.place for each in chosen))
-    terms = _WORDS[best.capacity] + ", under a grant" * best.is_granted
-    choice = f"{job.nodes} nodes of " * (job.nodes > 1) + f"{best.what}, {terms}, in {where}"
-    holding = [f"a watcher holds it back for the jobs before it, for at most {format_duration(held)}"] * bool(held)
+    terms = _WORDS[best.capacity] + (", under a grant" if best.is_granted else "")
+    choice = (f"{job.nodes} nodes of " if job.nodes > 1 else "") + f"{best.what}, {terms}, in {where}"
+    holding = [f"a watcher holds it back for the jobs before it, for at most {format_duration(held)}"] if held else []
     return Plan(
         handle,
         choice,
         True,
-        {**spec, "place": place},
+        spec,
         (*rejected, *dearer),
         tuple(warnings),
         cards=(best.machine.card,) if best.machine and best.machine.card else (),
         requests=tuple(requests),
+        can_move=bool(moves.get("moves")),
         cost=Cost(hourly, highest, prices.table()["date"], (*_guards(job, span, settings), *holding)),
     )

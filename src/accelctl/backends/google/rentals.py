@@ -1,14 +1,52 @@
 """What could be rented for a job, wherever it is allowed to run. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from accelctl.backends.google import prices
-from accelctl.backends.google.prices import Prices, is_zone, region_of, total
-from accelctl.google import tpu_catalogue
+from accelctl.backends.google.placement import MachineType, Rental, capacity_of
+from accelctl.backends.google.prices import Prices, is_zone, region_of, table, total
+from accelctl.google import gpu_machines, tpu_catalogue
+from accelctl.google.gpu_machines import GPUS, CloudGpu
+from accelctl.hardware.catalogue import Catalogue
 from accelctl.model.errors import BadInput, Unsatisfiable
+from accelctl.model.gpu import Card
 from accelctl.model.job import Job
-from accelctl.placement.cloud import MachineType, Rental, capacity_of
 from accelctl.settings.cloud import CloudSettings, Grant
+
+_PLAIN = {"e2-standard": (2, 4, 8, 16, 32), "n2-standard": (48, 64, 96)}
+_N1_CPUS = (4, 8, 16, 32, 64, 96)
+_GB_PER_CPU = {"n1": 3.75, "g4": 3.75}
+_MOST_A2_CPUS = 96
+
+
+def _names_with(gpu: CloudGpu, count: int) -> list[str]:
+    if gpu.most_cpus:
+        least = int(gpu.machines[count].rpartition("-")[2])
+        return [f"n1-standard-{cpus}" for cpus in _N1_CPUS if least <= cpus <= gpu.most_cpus[count]]
+    larger = [name for name in table()["prices"] if gpu_machines.built_in(name) == (gpu, count)]
+    return list(dict.fromkeys([gpu.machines[count], *larger]))
+
+
+def _size(machine: str, gpu: str = "", count: int = 0) -> tuple[int, float]:
+    if share := table()["shares"].get(gpu):
+        cpus = share[0] * count
+        return min(cpus, _MOST_A2_CPUS) if machine.startswith("a2") else cpus, share[1] * count
+    cpus = int(machine.rpartition("-")[2])
+    return cpus, cpus * _GB_PER_CPU.get(machine[:2], 4)
+
+
+def machine_types(catalogue: Catalogue) -> Iterator[MachineType]:
+    models = {model.name: model for model in catalogue.models}
+    for machine in (f"{series}-{cpus}" for series, sizes in _PLAIN.items() for cpus in sizes):
+        yield MachineType(machine, *_size(machine))
+    for gpu in GPUS:
+        for count in gpu.machines:
+            capacities = ("standard", "spot", "flex_start")[count in gpu.not_on_demand :]
+            for machine in _names_with(gpu, count):
+                yield MachineType(
+                    machine, *_size(machine, gpu.name, count), Card(gpu.name, (models[gpu.model],)), count, capacities
+                )
+
 
 #: A TPU worker's price includes a boot disk of this size.
 TPU_DISK_GB = 100
@@ -66,5 +104,7 @@ def of_tpus(job: Job, shape: tpu_catalogue.Shape, settings: CloudSettings, disk_
 
 def check_grants(target: str, job: Job, settings: CloudSettings, rentals: Sequence[Rental]) -> None:
     if settings.grants and job.max_cost is None and not any(each.is_granted for each in rentals):
-        listed = "; ".join(f"{each.type} in {each.zone}" + " with --spot" * each.spot for each in settings.grants)
+        listed = "; ".join(
+            f"{each.type} in {each.zone}" + (" with --spot" if each.spot else "") for each in settings.grants
+        )
         raise Unsatisfiable(f"this is outside the grants of {target} ({listed}). To pay for it, add --max-cost USD.")

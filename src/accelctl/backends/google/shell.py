@@ -6,27 +6,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from accelctl.backends.google import holdings
+from accelctl.backends.google import job_resources
 from accelctl.backends.google.job_requests import request_in
-from accelctl.backends.google.site import name_of
-from accelctl.google import (
-    access,
-    compute_requests,
-    creation,
-    errors,
-    gpu_boot,
-    machines,
-    operations,
-    resources,
-    sessions,
-)
+from accelctl.backends.google.project import name_of
+from accelctl.google import access, compute_requests, errors, gpu_boot, machines, operations, resources, sessions
 from accelctl.google.client import Google
 from accelctl.google.machines import Machine
 from accelctl.google.request import Json
 from accelctl.model.errors import Error
 from accelctl.model.plan import Plan
-from accelctl.model.progress import unreported
+from accelctl.model.progress import ignore
 from accelctl.runner.cloud.ledger import Ledger
+from accelctl.runner.task import verdicts
 from accelctl.transport.host import call_on_terminal
 from accelctl.transport.ssh import Ssh, for_any_shell
 
@@ -43,7 +34,7 @@ def log_in(google: Google, machine: Machine) -> Ssh:
 
 def _create(google: Google, order: Mapping[str, Any], token: str) -> Json:
     create, get = request_in(order), compute_requests.get_instance(google.project, order["place"], name_of(token))
-    if operation := creation.send_once(google, create, get, token):
+    if operation := operations.send_once(google, create, get, token):
         operations.wait(google, create, operation)
     for vm in operations.watch(google, lambda: google.find(get)):
         if vm is None or vm["status"] not in ("PENDING", "PROVISIONING", "STAGING"):
@@ -75,15 +66,15 @@ def _outliving_the_terminal() -> Iterator[None]:
 def _use(google: Google, book: Ledger, limits: Mapping[str, Any], vm: Json, script: str) -> None:
     machine = machines.of_instance(vm)
     if "startup-script" in machine.metadata:  # it installs the driver, and a restart would end the shell
-        gpu_boot.await_gpu(google, resources.of_instance(vm), unreported)
+        gpu_boot.await_gpu(google, resources.of_instance(vm), ignore)
     link = log_in(google, machine)
     packed = base64.b64encode(script.encode()).decode()
     try:
         call_on_terminal(link.command(for_any_shell(["sh", "-c", _DECODE, packed]), "-tt", may_prompt=True))
     finally:
         with suppress(Error):  # with no word from the bucket, the money comes first
-            book.stop("cancelled", "its terminal was closed")
-            holdings.await_last_save(google, book, limits, limits["grace"] + limits["save_grace"])
+            book.stop(verdicts.terminal_closed())
+            job_resources.await_last_save(google, book, limits, limits["grace"] + limits["save_grace"])
 
 
 def run(google: Google, plan: Plan, book: Ledger) -> None:
@@ -102,5 +93,5 @@ def run(google: Google, plan: Plan, book: Ledger) -> None:
                 return
             finally:
                 if may_exist:
-                    holdings.delete_vm(google, order["place"], name_of(handle.token))
+                    job_resources.delete_vm(google, order["place"], name_of(handle.token))
     raise Error("\n".join(["no zone could give the shell its VM:", *refusals]))

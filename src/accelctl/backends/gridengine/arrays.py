@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from accelctl.model.plan import Handle
-from accelctl.runner import ranges
+from accelctl.runner.store import ranges
 
 _MOST_GAPS = 200
 

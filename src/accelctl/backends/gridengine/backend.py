@@ -9,30 +9,29 @@ from itertools import pairwise
 from typing import Any
 
 from accelctl.backends import forms
-from accelctl.backends.base import Call, new_handle
-from accelctl.backends.gridengine import arrays, following, labels, submission, verbatim
+from accelctl.backends.base import BackendOnHosts, Call, Traits
+from accelctl.backends.forms import SiteMemory, complaint, recover_id, refusal_in
+from accelctl.backends.gridengine import arrays, following, submission
 from accelctl.backends.gridengine.commands import Commands, cell_of, had_no_reply
-from accelctl.backends.gridengine.jobs import parse_details
+from accelctl.backends.gridengine.jobs import parse_details, read_label
 from accelctl.backends.gridengine.native import read_native
+from accelctl.backends.gridengine.placement.cell import Cell
+from accelctl.backends.gridengine.placement.choice import place
+from accelctl.backends.gridengine.placement.gpus import Gpus, find_gpus
+from accelctl.backends.gridengine.placement.instances import JobInCell
 from accelctl.backends.job_script import Launcher
-from accelctl.backends.replies import complaint, recover_id, refusal_in
-from accelctl.backends.site_memory import SiteMemory
-from accelctl.hardware import catalogue
+from accelctl.hardware import fit
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.gpu import Offer
 from accelctl.model.job import Job
 from accelctl.model.plan import Form, Handle, Inspection, Parent, Plan
 from accelctl.model.progress import Warn
 from accelctl.model.status import Observation
-from accelctl.placement import fit
-from accelctl.placement.gridengine import place
-from accelctl.placement.gridengine_fit import Demand
-from accelctl.placement.gridengine_gpus import Gpus, find_gpus
-from accelctl.placement.gridengine_site import Site
-from accelctl.runner import files, gridengine_site
+from accelctl.runner.schedulers.gridengine import queries
+from accelctl.runner.system import files
 from accelctl.settings.config import Settings
 from accelctl.settings.targets import Target
-from accelctl.transport.host import Host
+from accelctl.transport.host import Host, runner_command
 
 #: `-clear` does not undo all that a .sge_request in the current directory can say.
 _FROM_ROOT = ("/bin/sh", "-c", 'cd / && exec "$@"', "sh")
@@ -44,7 +43,7 @@ exec {qrsh}
 
 def _is_part(command: Sequence[str]) -> bool:
     """Whether the command submits a part of the job itself, and not a gate."""
-    label = labels.read(command[command.index("-N") + 1]) if command[0] in ("qsub", "qrsh") else None
+    label = read_label(command[command.index("-N") + 1]) if command[0] in ("qsub", "qrsh") else None
     return bool(label and label[1] is not None)
 
 
@@ -52,22 +51,14 @@ def _first_part(form: Form) -> int:
     return next(at for at, command in enumerate(form.commands) if _is_part(command))
 
 
-class GridEngineBackend:
-    supports = frozenset({"queue", "account", "native", "after_native"})
-    #: `start` adds it to what is stored, less all that Grid Engine must set for the job.
-    passes_environment = True
-    query_pauses = (1.0, 30.0)
-    arrival_time = 30.0
+class GridEngineBackend(BackendOnHosts):
+    traits = Traits(
+        frozenset({"queue", "account", "native"}), query_pauses=(1.0, 30.0), arrival_time=30.0, is_cluster=True
+    )
 
-    def __init__(self, target: Target, host: Host, settings: Settings) -> None:
-        self.target = target
-        self.host = host
-        self._settings = settings
-        self._sites: dict[str | None, Site] = {}
-
-    @cached_property
-    def _catalogue(self) -> catalogue.Catalogue:
-        return catalogue.load(self._settings)
+    def __init__(self, target: Target, hosts: Sequence[Host], settings: Settings) -> None:
+        super().__init__(target, hosts, settings)
+        self._sites: dict[str | None, Cell] = {}
 
     @cached_property
     def _memory(self) -> SiteMemory:
@@ -76,13 +67,13 @@ class GridEngineBackend:
     def _commands(self, handle: Handle | None = None) -> Commands:
         return Commands(self.host, handle.place["cell"] if handle else cell_of(self.host))
 
-    def _site(self, queue: str | None = None) -> Site:
+    def _site(self, queue: str | None = None) -> Cell:
         groups = queue if queue and "@@" in queue else None
         if groups not in self._sites:
             self._sites[groups] = self._commands().read_site(groups)
         return self._sites[groups]
 
-    def _gpus(self, site: Site, is_needed: bool = True) -> Gpus:
+    def _gpus(self, site: Cell, is_needed: bool = True) -> Gpus:
         """A job that needs none is not held up by a doubt about them."""
         try:
             return find_gpus(site, self.target, self._catalogue)
@@ -121,7 +112,7 @@ class GridEngineBackend:
             job = job._replace(keeps_gpus=True)  # with its slot, the site gives it a GPU
         wish = fit.resolve(job.gpu, self._catalogue, (each.card for each in gpus.offers.values())) if job.gpu else None
         unfit = fit.unfit_device_names(wish, self._catalogue) if wish else ()
-        demand = Demand(
+        demand = JobInCell(
             job, self.target, site, gpus, wish, native.resources, native.parallel_env, unfit, native.owner_options
         )
         placed = place(demand)
@@ -134,7 +125,7 @@ class GridEngineBackend:
             "needs": [each.for_runner() for each in parents if each.needs_success],
             "join": submission.joining_options(demand, placed),
         }
-        handle = new_handle(self.target, self.host, job, token, where)
+        handle = self._new_handle(job, token, where)
         plan, found = submission.build(demand, placed, native, parents, handle, Launcher.on(self.host))
         return forms.with_forms(plan, job, found, self._memory, self.target)
 
@@ -142,15 +133,15 @@ class GridEngineBackend:
         cell = cell_of(self.host)
         where = {
             "cell": cell,
-            "cluster": self.host.call(gridengine_site.cell_file, dict(cell), "cluster_name"),
+            "cluster": self.host.call(queries.cell_file, dict(cell), "cluster_name"),
             "part_size": None,
             "has_gpus": False,
             "waits": bool(job.after_native),
             "needs": [],
-            "join": verbatim.queue_options(job),
+            "join": submission.queue_options(job),
         }
-        handle = new_handle(self.target, self.host, job, token, where)
-        plan, found = verbatim.build(job, handle, Launcher.on(self.host))
+        handle = self._new_handle(job, token, where)
+        plan, found = submission.build_verbatim(job, handle, Launcher.on(self.host))
         return forms.with_forms(plan, job, found, self._memory, self.target)
 
     def confirm(self, plan: Plan, always: bool) -> Plan:
@@ -173,7 +164,7 @@ class GridEngineBackend:
 
     def _carry_out(self, plan: Plan, warn: Warn) -> tuple[list[str], list[str]]:
         """Runs the plan's commands, up to any qrsh. Gives the ids of the job's parts, and that qrsh."""
-        self.host.later(gridengine_site.carry_environment, plan.handle.run_dir)
+        self.host.later(queries.carry_environment, plan.handle.run_dir)
         cell, printed, parts = self._commands(plan.handle), list[str](), list[str]()
 
         def run(command: Sequence[str]) -> list[str]:
@@ -216,13 +207,10 @@ class GridEngineBackend:
         was_refused = reply["code"] != 0 and not had_no_reply(reply)
         return recover_id("Grid Engine", complaint(reply).removesuffix("; Exiting."), was_refused, find)
 
-    def _on_terminal(self, qrsh: Sequence[str]) -> list[str]:
-        return [self.host.facts["python"], "-IS", self.host.runner, *qrsh]
-
     def attach(self, plan: Plan) -> None:
         call = self._carry_out(plan, lambda _: None)[1]
         changes = {**dict.fromkeys(plan.spec["secret_names"]), **self._commands(plan.handle).changes}
-        self.host.attach(self._on_terminal(call), changes)
+        self.host.attach(runner_command(self.host, *call), changes)
 
     def _by_cell(self, handles: Sequence[Handle]) -> list[tuple[Commands, list[Handle]]]:
         groups: dict[str, list[Handle]] = {}
@@ -250,16 +238,19 @@ class GridEngineBackend:
             node=shlex.quote(started["host"]),
             terminal="-qt" if terminal else "-T",
             command=shlex.quote(shlex.join(["/bin/sh", script])),
-            qrsh=shlex.join(self._on_terminal([*qrsh, "-now", "n", "-noshell", "/bin/sh", script])),
+            qrsh=shlex.join(runner_command(self.host, *qrsh, "-now", "n", "-noshell", "/bin/sh", script)),
         )
-        return Call(["/bin/sh", "-c", lines], self._commands(handle).changes)
+        return Call(self.host, ["/bin/sh", "-c", lines], self._commands(handle).changes)
 
     def inspect(self, native_id: str, handle: Handle | None = None) -> Inspection | None:
         from accelctl.backends.gridengine import inspection
 
-        def site_and_gpus() -> tuple[Site, Gpus]:
+        def site_and_gpus() -> tuple[Cell, Gpus]:
             return self._site(), self._gpus(self._site(), is_needed=False)
 
         return inspection.inspect(
             self._commands(handle), self.target.name, native_id, None if handle else site_and_gpus
         )
+
+
+BACKEND = GridEngineBackend

@@ -4,14 +4,16 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from accelctl.backends.gridengine.site import parse_site
-from accelctl.backends.replies import PATIENCE, Reply, complaint
+from accelctl.backends.forms import PATIENCE, Reply, complaint
+from accelctl.backends.gridengine.cell_files import parse_site
+from accelctl.backends.gridengine.placement.cell import Cell
 from accelctl.model.errors import Unreachable
-from accelctl.placement.gridengine_site import Site
-from accelctl.runner import commands, gridengine_site
+from accelctl.runner.schedulers.gridengine import queries
+from accelctl.runner.system import commands
 from accelctl.transport.host import Host
 
-Cell = Mapping[str, str | None]
+#: The values of the variables that say where a cell is.
+Location = Mapping[str, str | None]
 
 #: These say where the cell is.
 _CELL = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
@@ -26,7 +28,7 @@ _NO_REPLY = re.compile(
 _NEEDED = ("complexes", "config", "hosts", "load")
 
 
-def cell_of(host: Host) -> Cell:
+def cell_of(host: Host) -> Location:
     cell = {name: host.facts["variables"].get(name) for name in _CELL}
     return {**cell, "SGE_ROOT": os.path.abspath(cell["SGE_ROOT"])} if cell["SGE_ROOT"] and not host.ssh else cell
 
@@ -49,7 +51,7 @@ def _unreachable(reply: Reply) -> Unreachable:
 
 
 class Commands:
-    def __init__(self, host: Host, cell: Cell) -> None:
+    def __init__(self, host: Host, cell: Location) -> None:
         self.host = host
         inherited = [name for name in host.facts["variables"] if name.startswith(("SGE_", "JOB_ID"))]
         self.changes = {**{name: None for name in inherited if name not in _KEPT}, **cell}
@@ -74,8 +76,8 @@ class Commands:
             raise _unreachable(reply)
         return str(reply["out"])
 
-    def read_site(self, queue: str | None) -> Site:
-        found = self.host.call(gridengine_site.read, PATIENCE, self.changes, self.host.root, queue)
+    def read_site(self, queue: str | None) -> Cell:
+        found = self.host.call(queries.read, PATIENCE, self.changes, self.host.root, queue)
         for subject, reply in found["replies"].items():
             if had_no_reply(reply) or reply["code"] == commands.NOT_FOUND or (reply["code"] and subject in _NEEDED):
                 raise _unreachable(reply)

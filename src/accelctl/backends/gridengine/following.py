@@ -2,12 +2,69 @@
 
 from collections.abc import Mapping, Sequence
 
-from accelctl.backends.gridengine import arrays, jobs, labels, sightings
+from accelctl.backends.gridengine import arrays, jobs
 from accelctl.backends.gridengine.commands import Commands
-from accelctl.backends.gridengine.sightings import Rows
+from accelctl.backends.gridengine.jobs import Row
 from accelctl.model.plan import Handle
-from accelctl.model.status import Observation, Sighting
-from accelctl.runner import gridengine_parents, gridengine_site, ranges, rundir
+from accelctl.model.status import Observation, QueueState
+from accelctl.runner.schedulers.gridengine import holds, queries
+from accelctl.runner.store import ranges, rundir
+from accelctl.runner.task import verdicts
+
+#: Each row with the number of the part that it belongs to, or None for a gate.
+Rows = list[tuple[int | None, Row]]
+
+
+def rows_by_token(rows: Sequence[Row], handles: Sequence[Handle] = ()) -> dict[str, Rows]:
+    """A job that a site or its user has renamed is found by the ids in its handle."""
+    stored = {job_id: (each.token, part) for each in handles for part, job_id in enumerate(each.native_ids)}
+    found: dict[str, Rows] = {}
+    for row in rows:
+        if label := jobs.read_label(row.name) or stored.get(row.job_id):
+            found.setdefault(label[0], []).append((label[1], row))
+    return found
+
+
+def _meaning(row: Row, handle: Handle) -> QueueState:
+    if row.is_waiting and row.is_held and handle.place["waits"]:
+        return QueueState("pending", "waiting for another job", "waiting-for-parent")
+    if row.is_waiting and row.is_held:
+        return QueueState("pending", "on hold", "held")
+    if row.is_waiting:
+        return QueueState("pending", "waiting for its turn")
+    if row.is_suspended:
+        return QueueState("running", "it is suspended", "suspended")
+    if handle.place["has_gpus"]:
+        # Its own record says when it has its cards.
+        return QueueState(
+            "pending", f"starting on {row.host}, or waiting there for GPUs that other processes are using"
+        )
+    return QueueState("running")
+
+
+def observation(handle: Handle, rows: Rows) -> Observation:
+    layout = arrays.layout_of(handle)
+    parts = [(part, row) for part, row in rows if part is not None]
+    states = tuple(
+        _meaning(row, handle)._replace(
+            tasks=layout.tasks_at(part, row.task_ids) if layout.tasks else None,
+            hosts=(row.host,) if row.host else (),
+        )
+        for part, row in parts
+    )
+    ids = {part: row.job_id for part, row in parts}
+    still_held = layout.starts_held and all(row.is_held for _, row in parts)
+    return Observation(states, tuple(ids[part] for part in sorted(ids)), len(ids) == layout.parts and not still_held)
+
+
+def live_ids(handle: Handle, task: int | None, rows: Rows) -> list[str]:
+    """What to give qdel for the job, or for one of its tasks."""
+    if task is None:
+        # The later ones first, or the end of one would start the next.
+        return sorted({row.job_id for _, row in rows}, key=int, reverse=True)
+    wanted, task_id = arrays.layout_of(handle).locate(task)
+    return [f"{row.job_id}.{task_id}" for part, row in rows if part == wanted and task_id in row.task_ids]
+
 
 #: Ids in one command, which keeps a line within what the system allows.
 _BATCH = 1000
@@ -36,8 +93,8 @@ def _fail_errors(cell: Commands, handles: Sequence[Handle], rows: Mapping[str, R
             cause = jobs.error_cause(details.get(row.job_id, {}), next(iter(row.task_ids), None))
             tasks = layouts[handle.token].tasks_at(part, row.task_ids) if handle.tasks else [ranges.SOLE_TASK]
             reason = f"Grid Engine could not start it: {cause}"
-            code = rundir.ROOT_UNUSABLE if handle.run_dir in cause else None
-            cell.host.call(rundir.conclude, handle.run_dir, list(tasks), "failed", reason, code)
+            verdict = verdicts.failed("root-unusable" if handle.run_dir in cause else "refused", reason)
+            cell.host.call(rundir.conclude, handle.run_dir, list(tasks), verdict)
     spans = [(row.job_id, span) for _, _, row in broken for span in (row.tasks or "").split(",")]
     _delete(cell, [f"{job_id}.{span}" if span else job_id for job_id, span in spans])
 
@@ -51,38 +108,38 @@ def _drop_doomed(cell: Commands, handles: Sequence[Handle], rows: Mapping[str, R
     }
     if released:
         needs = {run_dir: each.place["needs"] for run_dir, each in released.items()}
-        doomed = [released[run_dir] for run_dir in cell.host.call(gridengine_parents.stop_doomed, needs)]
-        _delete(cell, [job_id for each in doomed for job_id in sightings.live_ids(each, None, rows[each.token])])
+        doomed = [released[run_dir] for run_dir in cell.host.call(holds.stop_doomed, needs)]
+        _delete(cell, [job_id for each in doomed for job_id in live_ids(each, None, rows[each.token])])
 
 
 def _unlisted(cell: Commands, handles: Sequence[Handle]) -> dict[str, Observation]:
     """Not listed need not mean gone: an sge_qstat file may filter the list, and clusters can share a home."""
-    named = cell.host.later(gridengine_site.cell_file, cell.changes, "cluster_name")
-    described = _describe(cell, [labels.pattern(each.token) for each in handles])
+    named = cell.host.later(queries.cell_file, cell.changes, "cluster_name")
+    described = _describe(cell, [jobs.label_pattern(each.token) for each in handles])
     hidden = {
-        label[0] for each in described if (label := labels.read(each.get("job_name", ""))) and label[1] is not None
+        label[0] for each in described if (label := jobs.read_label(each.get("job_name", ""))) and label[1] is not None
     }
-    found = {token: Observation((Sighting(None, "pending", "qstat's defaults hide it"),)) for token in hidden}
+    found = {token: Observation((QueueState("pending", "qstat's defaults hide it"),)) for token in hidden}
     for handle in handles:
         if handle.place["cluster"] != named():
             reason = f"it is on the cluster {handle.place['cluster']}, and this is {named() or 'another'}"
-            found[handle.token] = Observation((Sighting(None, "unknown", reason),))
+            found[handle.token] = Observation.unknown(reason)
     return found
 
 
 def observe(cell: Commands, handles: Sequence[Handle]) -> dict[str, Observation]:
-    rows = sightings.rows_by_token(jobs.parse_rows(cell.list_jobs()), handles)
+    rows = rows_by_token(jobs.parse_rows(cell.list_jobs()), handles)
     _fail_errors(cell, handles, rows)
     _drop_doomed(cell, handles, rows)
-    found = {each.token: sightings.observation(each, rows[each.token]) for each in handles if each.token in rows}
+    found = {each.token: observation(each, rows[each.token]) for each in handles if each.token in rows}
     missing = [each for each in handles if each.token not in rows]
     return {**found, **_unlisted(cell, missing)} if missing else found
 
 
 def cancel(cell: Commands, wanted: Sequence[tuple[Handle, int | None]]) -> None:
     """By label, not by a stored id, which may since have gone to another job. A renamed one heeds its stop file."""
-    rows = sightings.rows_by_token(jobs.parse_rows(cell.list_jobs()))
-    ids = [each for handle, task in wanted for each in sightings.live_ids(handle, task, rows.get(handle.token, []))]
+    rows = rows_by_token(jobs.parse_rows(cell.list_jobs()))
+    ids = [each for handle, task in wanted for each in live_ids(handle, task, rows.get(handle.token, []))]
     _delete(
-        cell, ids + [labels.pattern(each.token) for each, task in wanted if task is None and each.token not in rows]
+        cell, ids + [jobs.label_pattern(each.token) for each, task in wanted if task is None and each.token not in rows]
     )

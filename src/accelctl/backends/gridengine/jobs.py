@@ -5,7 +5,30 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from accelctl.backends.gridengine.syntax import xml_elements
-from accelctl.runner import ranges
+from accelctl.runner.store import ranges
+
+_LABEL = re.compile(r"\.accelctl-([0-9a-f]+)-(?:([0-9]{1,9})|gate[0-9]+)\Z")
+
+
+def plain_name(name: str) -> str:
+    """Grid Engine refuses a name that starts with a digit, or has spaces, slashes and much else."""
+    text = re.sub(r"[^A-Za-z0-9_.+-]", "_", name)[:100]
+    return text if text[:1].isalpha() else f"job_{text}"
+
+
+def label(name: str, token: str, part: int | str) -> str:
+    return f"{plain_name(name)}.accelctl-{token}-{part}"
+
+
+def label_pattern(token: str, part: int | str = "*") -> str:
+    return f"*.accelctl-{token}-{part}"
+
+
+def read_label(name: str) -> tuple[str, int | None] | None:
+    """The token and the part, which is None for a gate."""
+    found = _LABEL.search(name)
+    return (found[1], int(found[2]) if found[2] else None) if found else None
+
 
 Fields = Mapping[str, str]
 

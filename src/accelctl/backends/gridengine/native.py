@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from accelctl.backends.gridengine.placement.cell import Cell
+from accelctl.backends.gridengine.placement.gpus import Gpus
 from accelctl.model.errors import BadInput
-from accelctl.placement.gridengine_gpus import Gpus
-from accelctl.placement.gridengine_site import Site
 
 #: Options that would undo a decision of ours, and what to use instead.
 _OURS = {
@@ -73,7 +73,7 @@ def _options(native: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
         del words[:count]
 
 
-def _requests(text: str, site: Site, gpus: Gpus) -> dict[str, str]:
+def _requests(text: str, site: Cell, gpus: Gpus) -> dict[str, str]:
     ours = {"h_rt": "--time", "s_rt": "--time and --signal", "slots": "--cpus", "qname": "--queue"}
     ours.update({gpus.counter.name: "--gpu"} if gpus.counter else {})
     requests = {}
@@ -87,7 +87,7 @@ def _requests(text: str, site: Site, gpus: Gpus) -> dict[str, str]:
     return requests
 
 
-def read_native(native: tuple[str, ...], site: Site, gpus: Gpus) -> Native:
+def read_native(native: tuple[str, ...], site: Cell, gpus: Gpus) -> Native:
     found, is_soft = Native(), False
     for option, values in _options(native):
         is_soft = option == "-soft" or (is_soft and option != "-hard")

@@ -3,18 +3,46 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from accelctl.backends.base import runner_spec
-from accelctl.backends.gridengine import arrays, labels
+from accelctl.backends.gridengine import arrays, jobs
+from accelctl.backends.gridengine.jobs import label, label_pattern, plain_name
 from accelctl.backends.gridengine.native import Native
+from accelctl.backends.gridengine.placement.choice import Placement, default_time, place
+from accelctl.backends.gridengine.placement.instances import JobInCell
 from accelctl.backends.job_script import Launcher
+from accelctl.hardware.fit import least_reported_mb
 from accelctl.model.errors import BadInput, Unsatisfiable, did_you_mean
 from accelctl.model.job import Job, NativeDependency
 from accelctl.model.plan import Form, Handle, Parent, Plan, Rejection, refusal
-from accelctl.placement.fit import least_reported_mb
-from accelctl.placement.gridengine import Placement, default_time, place
-from accelctl.placement.gridengine_fit import Demand
+from accelctl.runner.spec import Spec
+
+
+def queue_options(job: Job) -> list[str]:
+    return [*(["-q", job.queue] if job.queue else []), *(["-P", job.account] if job.account else [])]
+
+
+def build_verbatim(job: Job, handle: Handle, launcher: Launcher) -> tuple[Plan, list[Form]]:
+    """`job.native` is a list of qsub's words. The site's sge_request holds, as it does for the site's own jobs."""
+    layout = arrays.layout_of(handle)
+    if layout.gaps:
+        raise BadInput(f"Grid Engine takes one range of tasks, such as 2-10:2, and {job.tasks} is not that.")
+    options = [*queue_options(job), *job.native, "-hard", *(["-l", f"h_rt={job.time_limit}"] if job.time_limit else [])]
+    for flag, kinds in (("-hold_jid", ("any", "ok")), ("-hold_jid_ad", ("each",))):
+        if holds := native_holds(job.after_native, *kinds):
+            options += [flag, ",".join(holds)]
+    options += [*array_options(job, layout, 0), "-N", jobs.label(job.name, handle.token, 0)]
+    command = ("qsub", *options, "-notify", "-wd", "/", *batch_options(job, handle.run_dir, 0))
+    own_limit = job.time_limit and with_lead(job.time_limit)
+    spec: Spec = {
+        **runner_spec(job, (), GRACE, own_limit),
+        "unfit_gpus": [],
+        "gridengine": {"deadlines": {}, "after_native": [], "inherits_env": job.inherits_env},
+    }
+    scripts = {script_name(0): launcher.task_script("gridengine", handle.run_dir)}
+    choice = f"in {job.queue or 'any queue'}, as fsl_sub.yml says"
+    return Plan(handle, "", False, spec, scripts=scripts), [Form("verbatim", (command,), choice)]
+
 
 #: Stands in a later command for the id that the Nth qsub printed.
 EARLIER_JOB = r"QSUB_([0-9]+)"
@@ -28,7 +56,7 @@ _HELPER_TIME = 60
 _MOST_ALONE = 4
 
 
-def _project_options(demand: Demand) -> list[str]:
+def _project_options(demand: JobInCell) -> list[str]:
     """Where a site has no projects, an account is only a label for its accounting."""
     account, projects = demand.job.account, demand.site.projects
     if account and projects and account not in projects:
@@ -37,7 +65,7 @@ def _project_options(demand: Demand) -> list[str]:
     return ["-clear", *demand.site.kept_defaults, *named, *demand.owner_options]
 
 
-def _run_time(demand: Demand, placed: Placement) -> int | None:
+def _run_time(demand: JobInCell, placed: Placement) -> int | None:
     """What to ask for as h_rt: the job's own time, and time to start and end it."""
     job, site = demand.job, demand.site
     if job.time_limit:
@@ -56,7 +84,7 @@ def with_lead(seconds: int) -> int:
     return max(seconds - min(_LEAD, seconds // 2), 1)
 
 
-def _resource_options(demand: Demand, placed: Placement) -> list[str]:
+def _resource_options(demand: JobInCell, placed: Placement) -> list[str]:
     run_time = _run_time(demand, placed)
     requests = {**placed.resources, **({"h_rt": run_time} if run_time else {})}
     options = _option("-q", placed.queues)
@@ -69,7 +97,7 @@ def _resource_options(demand: Demand, placed: Placement) -> list[str]:
     return options
 
 
-def _checking_options(demand: Demand, placed: Placement) -> list[str]:
+def _checking_options(demand: JobInCell, placed: Placement) -> list[str]:
     """Grid Engine checks what placement cannot: quotas and the user's own requests. It is wrong about load values."""
     names = {*placed.resources, *demand.resources} - {"hostname", "h_stack", "s_stack"}
     stated = frozenset[str]().union(*(each.stated for each in placed.instances))
@@ -78,7 +106,7 @@ def _checking_options(demand: Demand, placed: Placement) -> list[str]:
     return ["-w", "e"] if is_needed and not has_load_values else []
 
 
-def _helper_options(demand: Demand, placed: Placement) -> list[str]:
+def _helper_options(demand: JobInCell, placed: Placement) -> list[str]:
     """For a job of ours that does next to nothing, and so should wait for no GPU."""
     small = demand._replace(
         job=Job("helper", "/", time_limit=_HELPER_TIME, account=demand.job.account, spot=True),
@@ -92,7 +120,7 @@ def _helper_options(demand: Demand, placed: Placement) -> list[str]:
         return _resource_options(demand, placed)
 
 
-def joining_options(demand: Demand, placed: Placement) -> list[str]:
+def joining_options(demand: JobInCell, placed: Placement) -> list[str]:
     """For a second, small job beside this one."""
     memory = {name: value for name, value in placed.resources.items() if demand.site.complexes[name].kind == "MEMORY"}
     beside = placed._replace(
@@ -106,13 +134,13 @@ def joining_options(demand: Demand, placed: Placement) -> list[str]:
 
 def _reference(parent: Handle, part: int, parts: int) -> str:
     """If its submitter died, a job's ids may not all be known."""
-    return parent.native_ids[part] if len(parent.native_ids) == parts else labels.pattern(parent.token, part)
+    return parent.native_ids[part] if len(parent.native_ids) == parts else label_pattern(parent.token, part)
 
 
 def native_holds(dependencies: Sequence[NativeDependency], *kinds: str) -> list[str]:
     ids = [each.id for each in dependencies if each.kind in kinds]
     # A name must also match those of our own jobs.
-    return ids + [f"{labels.plain(each)}.accelctl-*" for each in ids if not each.isdecimal()]
+    return ids + [f"{plain_name(each)}.accelctl-*" for each in ids if not each.isdecimal()]
 
 
 def _option(name: str, values: Sequence[str]) -> list[str]:
@@ -134,7 +162,9 @@ class _Commands:
             self.all.append(("qrls", ",".join(jobs)))
 
 
-def _holds(demand: Demand, placed: Placement, parents: Sequence[Parent], handle: Handle, out: _Commands) -> list[str]:
+def _holds(
+    demand: JobInCell, placed: Placement, parents: Sequence[Parent], handle: Handle, out: _Commands
+) -> list[str]:
     """Grid Engine waits only for whole jobs. For one task, a gate stands between: an array of just that task."""
     holds = native_holds(demand.job.after_native, "any", "ok")
     for number, parent in enumerate(parents):
@@ -148,7 +178,7 @@ def _holds(demand: Demand, placed: Placement, parents: Sequence[Parent], handle:
         part, task_id = layout.locate(parent.task)
         gate = out.qsub(
             *_project_options(demand),
-            *("-terse", "-N", labels.label(demand.job.name, handle.token, f"gate{number}")),
+            *("-terse", "-N", label(demand.job.name, handle.token, f"gate{number}")),
             *_helper_options(demand, placed),
             *("-h", "-t", arrays.written(layout.ids(part)), "-hold_jid_ad", _reference(theirs, part, layout.parts)),
             *("-wd", "/", "-o", os.devnull, "-j", "y", "-b", "y", "-shell", "n", "/bin/true"),
@@ -179,7 +209,7 @@ def batch_options(job: Job, run_dir: str, part: int) -> list[str]:
     return [*options, "-b", "n", "-S", "/bin/sh", "-C", "", os.path.join(run_dir, script_name(part))]
 
 
-def _check(demand: Demand, layout: arrays.Layout) -> None:
+def _check(demand: JobInCell, layout: arrays.Layout) -> None:
     job, site, kinds = demand.job, demand.site, {each.kind for each in demand.job.after_native}
     if "each" in kinds and (not layout.tasks or layout.size):
         raise BadInput("a task-by-task hold needs an array that Grid Engine can number as it is, from 1 or above.")
@@ -202,11 +232,13 @@ def _deadlines(placed: Placement, run_time: int | None) -> dict[str, int | None]
     return found
 
 
-def _spec(demand: Demand, placed: Placement, parents: Sequence[Parent]) -> dict[str, Any]:
+def _spec(demand: JobInCell, placed: Placement, parents: Sequence[Parent]) -> Spec:
     job, site, run_time = demand.job, demand.site, _run_time(demand, placed)
+    own_limit = None
     if job.warning or job.time_limit:
         most = run_time or placed.time_limit
-        job = job._replace(time_limit=most and min(job.time_limit or most, with_lead(most)))
+        job = job._replace(time_limit=most and min(job.time_limit or most, most))
+        own_limit = most and min(job.time_limit or most, with_lead(most))
     ours = {
         "deadlines": _deadlines(placed, run_time),
         "after_native": [each for each in job.after_native if each.kind != "any" and site.accounting_delay],
@@ -219,14 +251,18 @@ def _spec(demand: Demand, placed: Placement, parents: Sequence[Parent]) -> dict[
         "whole_cards": any(not card.mig_profile for card in placed.cards),
         "mig_profiles": [card.mig_profile for card in placed.cards if card.mig_profile],
     }
-    spec = {**runner_spec(job, parents, GRACE), "unfit_gpus": list(demand.unfit_gpus), "gridengine": ours}
+    spec: Spec = {
+        **runner_spec(job, parents, GRACE, own_limit),
+        "unfit_gpus": list(demand.unfit_gpus),
+        "gridengine": ours,
+    }
     if demand.wish:  # even a card that seems known may be a guess from a name
         spec["gpu_check"] = {"cluster": site.cluster}
     return spec
 
 
 def _commands(
-    demand: Demand, placed: Placement, native: Native, parents: Sequence[Parent], handle: Handle
+    demand: JobInCell, placed: Placement, native: Native, parents: Sequence[Parent], handle: Handle
 ) -> _Commands:
     job, out, layout = demand.job, _Commands(), arrays.layout_of(handle)
     holds = _holds(demand, placed, parents, handle, out)
@@ -237,7 +273,7 @@ def _commands(
     submitted: list[str] = []
     for part in range(layout.parts):
         # A limit holds across parts only if they run one after another.
-        options = [*common, "-N", labels.label(job.name, handle.token, part), *by_task]
+        options = [*common, "-N", label(job.name, handle.token, part), *by_task]
         options += _option("-hold_jid", holds + (submitted[-1:] if limit else []))
         if job.interactive:
             now = "n" if any("BATCH" in each.kinds for each in placed.instances) else "y"
@@ -267,7 +303,7 @@ def _variants(placed: Placement) -> Iterator[tuple[str, Placement]]:
 
 
 def build(
-    demand: Demand, placed: Placement, native: Native, parents: Sequence[Parent], handle: Handle, launcher: Launcher
+    demand: JobInCell, placed: Placement, native: Native, parents: Sequence[Parent], handle: Handle, launcher: Launcher
 ) -> tuple[Plan, list[Form]]:
     """Gives the plan, and the forms that it can take."""
     layout, job = arrays.layout_of(handle), demand.job

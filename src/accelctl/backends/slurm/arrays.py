@@ -6,9 +6,9 @@ part is an array numbered from 0.
 
 from typing import NamedTuple
 
+from accelctl.backends.slurm.syntax.site import SlurmConfig
 from accelctl.model.plan import Handle
-from accelctl.runner import ranges
-from accelctl.slurm_syntax.site import Config
+from accelctl.runner.store import ranges
 
 
 class Layout(NamedTuple):
@@ -45,7 +45,7 @@ def layout_of(handle: Handle) -> Layout:
     return layout(handle.tasks, handle.place["part_size"])
 
 
-def part_size(tasks: str | None, config: Config) -> int | None:
+def part_size(tasks: str | None, config: SlurmConfig) -> int | None:
     """None if the job needs no cutting. MaxArraySize caps the index, not the count."""
     if tasks is None:
         return None

@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Sequence
 
-from accelctl.backends.replies import Reply, complaint, refusal_in
+from accelctl.backends.forms import Reply, complaint, refusal_in
 from accelctl.backends.slurm.commands import Commands, was_refused
+from accelctl.backends.slurm.placement.routes import Route, route_taken
+from accelctl.backends.slurm.placement.view import SlurmSite
+from accelctl.backends.slurm.syntax.site import parse_time
 from accelctl.model.errors import NeverRuns, Unreachable
 from accelctl.model.job import Job
 from accelctl.model.plan import Form
-from accelctl.placement.slurm_routes import Route, route_taken
-from accelctl.placement.slurm_site import Site
-from accelctl.slurm_syntax.site import parse_time
 
 #: These make no difference to whether a job is taken, and belong to the real one alone.
 _LEFT_OUT = re.compile(r"--(comment|dependency|kill-on-invalid-dep|output|error|mail-type|mail-user|parsable)\b")
@@ -43,7 +43,7 @@ def _test(slurm: Commands, form: Form, secrets: Sequence[str]) -> str | None:
     return found[1] if found else None
 
 
-def routes_given(reply: Reply, job: Job, site: Site) -> list[Route]:
+def routes_given(reply: Reply, job: Job, site: SlurmSite) -> list[Route]:
     """Judges a job by what the site made of it."""
     if not reply.get("given"):
         return []
@@ -67,7 +67,7 @@ def check_routes(routes: Sequence[Route]) -> None:
         raise NeverRuns("Slurm", f"it would wait for ever in {', or '.join(reasons)}")
 
 
-def _may_get_stricter_qos(route: Route, job: Job, site: Site) -> bool:
+def _may_get_stricter_qos(route: Route, job: Job, site: SlurmSite) -> bool:
     """Whether a submit filter could give the job one of the user's QOS, under which it would never run."""
     association = site.association(job, route.partition)
     names = (association.qos or ()) if association and site.config.enforces_limits else ()
@@ -75,7 +75,7 @@ def _may_get_stricter_qos(route: Route, job: Job, site: Site) -> bool:
     return not all(map(_would_run, filter(None, others)))
 
 
-def ask(slurm: Commands, form: Form, job: Job, site: Site, secrets: Sequence[str]) -> list[Route]:
+def ask(slurm: Commands, form: Form, job: Job, site: SlurmSite, secrets: Sequence[str]) -> list[Route]:
     """Returns the routes that the site would give the form. Raises Refused if it would not run it.
 
     --test-only says yes to a job that would wait for ever, and does not show an account or QOS that a submit filter has

@@ -7,28 +7,28 @@ from functools import cached_property
 from typing import Any
 
 from accelctl.backends import forms
-from accelctl.backends.base import Call, new_handle
+from accelctl.backends.base import BackendOnHosts, Call, Traits
+from accelctl.backends.forms import Reply, SiteMemory, complaint, recover_id
 from accelctl.backends.job_script import Launcher
-from accelctl.backends.replies import Reply, complaint, recover_id
-from accelctl.backends.site_memory import SiteMemory
-from accelctl.backends.slurm import arrays, sightings, submission, variables
+from accelctl.backends.slurm import arrays, commands, states, submission
 from accelctl.backends.slurm.commands import Cluster, Commands, was_refused
 from accelctl.backends.slurm.native import barred_nodes, read_native
-from accelctl.hardware import catalogue
+from accelctl.backends.slurm.placement import slurm_nodes, verbatim
+from accelctl.backends.slurm.placement.choice import Placement, Placements, place, route_warnings
+from accelctl.backends.slurm.placement.routes import Route
+from accelctl.backends.slurm.placement.view import SlurmSite
+from accelctl.backends.slurm.syntax import site
+from accelctl.hardware import catalogue, fit
 from accelctl.model.errors import BadInput, NeverRuns, UnknownName, Unsatisfiable
 from accelctl.model.gpu import MOST_GPUS, Card, Offer
 from accelctl.model.job import Job
 from accelctl.model.plan import Form, Handle, Inspection, Parent, Plan
 from accelctl.model.progress import Warn
-from accelctl.model.status import Observation, Sighting
-from accelctl.placement import fit, slurm_nodes, slurm_verbatim
-from accelctl.placement.slurm import Placement, Placements, place, route_warnings
-from accelctl.placement.slurm_routes import Route
-from accelctl.placement.slurm_site import Site
-from accelctl.runner import slurm_site
+from accelctl.model.status import Observation
+from accelctl.runner.schedulers.slurm import queries
+from accelctl.runner.spec import Spec
 from accelctl.settings.config import Settings
 from accelctl.settings.targets import Target
-from accelctl.slurm_syntax import site
 from accelctl.transport.host import Host
 
 #: How long the database's answers serve a burst of submissions, in seconds.
@@ -40,10 +40,10 @@ def _cluster_of(handle: Handle) -> Cluster:
 
 
 def _gpu_checks(
-    wish: fit.Wish | None, ways: Sequence[Placement], cluster: Site, models: catalogue.Catalogue
-) -> dict[str, Any]:
-    """What the runner needs in order to check the cards that the job is given."""
-    checks: dict[str, Any] = {"unfit_gpus": list(fit.unfit_device_names(wish, models))} if wish else {"unfit_gpus": []}
+    wish: fit.GpuFilter | None, ways: Sequence[Placement], cluster: SlurmSite, models: catalogue.Catalogue
+) -> Spec:
+    """Returns what the runner needs in order to check the cards that the job is given."""
+    checks: Spec = {"unfit_gpus": list(fit.unfit_device_names(wish, models)) if wish else []}
     cards = {card for way in ways for card in way.cards}
     if wish and (not cluster.counts_gpus or any(not card.models or fit.why_unfit(card, wish) for card in cards)):
         queues = {name for way in ways for name in way.queues}
@@ -60,29 +60,26 @@ def _gpu_checks(
 
 
 def _outages(listing: str, names: Sequence[str]) -> dict[str, str]:
-    from accelctl.slurm_syntax.node_states import parse_node_states
+    from accelctl.backends.slurm.syntax.node_states import parse_node_states
 
-    states = parse_node_states(listing)
-    return {name: states[name].reason or "+".join(sorted(states[name].flags)) or "down" for name in names}
+    nodes = parse_node_states(listing)
+    return {name: nodes[name].reason or "+".join(sorted(nodes[name].flags)) or "down" for name in names}
 
 
-class SlurmBackend:
-    supports = frozenset({"queue", "account", "qos", "native", "nodes", "after_native"})
-    passes_environment = True
-    query_pauses = (1.0, 30.0)
-    arrival_time = 30.0
+class SlurmBackend(BackendOnHosts):
+    traits = Traits(
+        frozenset({"queue", "account", "qos", "native", "nodes"}),
+        query_pauses=(1.0, 30.0),
+        arrival_time=30.0,
+        is_cluster=True,
+        has_gres=True,
+    )
 
-    def __init__(self, target: Target, host: Host, settings: Settings) -> None:
-        self.target = target
-        self.host = host
-        self._settings = settings
-        self._sites: dict[tuple[Cluster, str | None], Site] = {}
+    def __init__(self, target: Target, hosts: Sequence[Host], settings: Settings) -> None:
+        super().__init__(target, hosts, settings)
+        self._sites: dict[tuple[Cluster, str | None], SlurmSite] = {}
         #: What the database of each cluster has said in this process.
         self._databases: dict[str, list[str]] = {}
-
-    @cached_property
-    def _catalogue(self) -> catalogue.Catalogue:
-        return catalogue.load(self._settings)
 
     @cached_property
     def _memory(self) -> SiteMemory:
@@ -103,7 +100,7 @@ class SlurmBackend:
     def _commands(self, handle: Handle | None = None) -> Commands:
         return Commands(self.host, _cluster_of(handle) if handle else self._usual_clusters()[0])
 
-    def _site(self, cluster: Cluster, reservation: str | None = None) -> Site:
+    def _site(self, cluster: Cluster, reservation: str | None = None) -> SlurmSite:
         if (cluster, reservation) not in self._sites:
             known = {**(self._memory.get("databases") or {}), **self._databases}
             read, database = Commands(self.host, cluster).read_site(reservation, known)
@@ -111,7 +108,7 @@ class SlurmBackend:
             self._databases.update({read.config.cluster: database} if database else {})
         return self._sites[cluster, reservation]
 
-    def _site_for(self, job: Job, cluster: Cluster) -> Site:
+    def _site_for(self, job: Job, cluster: Cluster) -> SlurmSite:
         """The site, with what it hides filled in as far as this job needs."""
         reservation = read_native(job).values.get("--reservation")
         read = self._site(cluster, None if "," in (reservation or "") else reservation)
@@ -121,7 +118,7 @@ class SlurmBackend:
         read = self._site(cluster)
         nodes = tuple(node for node in slurm_nodes.with_assumed_gpus(read, self._catalogue) if node.partitions)
         out = [node.name for node in nodes if not node.in_service]
-        outages = _outages(Commands(self.host, cluster).ask(slurm_site.NODES)[0], out) if out else {}
+        outages = _outages(Commands(self.host, cluster).ask(queries.NODES)[0], out) if out else {}
         return [
             offer._replace(outage=outages.get(offer.host), total=0 if offer.total == MOST_GPUS else offer.total)
             for offers in slurm_nodes.offers_by_node(nodes, self._catalogue, read.seen_gpus).values()
@@ -137,7 +134,7 @@ class SlurmBackend:
         return found
 
     def with_defaults(self, job: Job) -> Job:
-        return variables.with_defaults(job, self.host.facts["variables"], self.target)
+        return commands.with_defaults(job, self.host.facts["variables"], self.target)
 
     def plan(self, job: Job, parents: Sequence[Parent], token: str) -> Plan:
         plans, errors = [], list[Exception]()
@@ -156,7 +153,7 @@ class SlurmBackend:
     def _plan_in(self, cluster: Cluster, job: Job, parents: Sequence[Parent], token: str) -> Plan:
         if job.verbatim:
             placed, config = self._place_verbatim(cluster, job)
-            checks: dict[str, Any] = {"unfit_gpus": []}
+            checks: Spec = {"unfit_gpus": []}
         else:
             read = self._site_for(job, cluster)
             placed, checks = self._place(job, read)
@@ -166,11 +163,11 @@ class SlurmBackend:
                 return self._plan_in(cluster, job._replace(time_limit=placed.ways[0].default_time), parents, token)
         where: dict[str, Any] = {"config": cluster.config, "cluster": config.cluster, "named_cluster": cluster.name}
         where["part_size"] = arrays.part_size(job.tasks, config)
-        handle = new_handle(self.target, self.host, job, token, where)
+        handle = self._new_handle(job, token, where)
         plan, found = submission.build(job, parents, handle, placed, config, Launcher.on(self.host), checks)
         return forms.with_forms(plan, job, found, self._memory, self.target)
 
-    def _place(self, job: Job, read: Site) -> tuple[Placements, dict[str, Any]]:
+    def _place(self, job: Job, read: SlurmSite) -> tuple[Placements, Spec]:
         barred = barred_nodes(read_native(job), read)
         if not job.gpu:
             return place(self.target.name, job, read, read.nodes, {}, None, barred), {"unfit_gpus": []}
@@ -180,15 +177,15 @@ class SlurmBackend:
         placed = place(self.target.name, job, read, nodes, offers, wish, barred)
         return placed, _gpu_checks(wish, placed.ways, read, self._catalogue)
 
-    def _place_verbatim(self, cluster: Cluster, job: Job) -> tuple[Placements, site.Config]:
-        needs_nodes = job.gpu and (job.gpu.names != slurm_verbatim.ANY or self.target.add_gpu_memory)
-        queries = [slurm_site.CONFIG, slurm_site.NODES] if needs_nodes else [slurm_site.CONFIG]
-        config, *listed = Commands(self.host, cluster).ask(*queries)
+    def _place_verbatim(self, cluster: Cluster, job: Job) -> tuple[Placements, site.SlurmConfig]:
+        needs_nodes = job.gpu and (job.gpu.names != verbatim.ANY or self.target.add_gpu_memory)
+        wanted = [queries.CONFIG, queries.NODES] if needs_nodes else [queries.CONFIG]
+        config, *listed = Commands(self.host, cluster).ask(*wanted)
         nodes = site.parse_nodes(listed[0]) if listed else ()
         offers = slurm_nodes.offers_by_node(nodes, self._catalogue) if nodes else {}
-        return Placements([slurm_verbatim.place(self.target.name, job, nodes, offers)], ()), site.parse_config(config)
+        return Placements([verbatim.place(self.target.name, job, nodes, offers)], ()), site.parse_config(config)
 
-    def _read_for(self, plan: Plan) -> tuple[Job, Site]:
+    def _read_for(self, plan: Plan) -> tuple[Job, SlurmSite]:
         assert plan.job, "a plan for Slurm keeps its job"
         return plan.job, self._site_for(plan.job, _cluster_of(plan.handle))
 
@@ -258,11 +255,11 @@ class SlurmBackend:
         self, slurm: Commands, call: Sequence[str], plan: Plan, part: int, looks: bool = False
     ) -> tuple[str, Reply]:
         def find() -> str | None:
-            rows = sightings.rows_by_token(slurm.list_jobs()).get(plan.handle.token, [])
+            rows = states.rows_by_token(slurm.list_jobs()).get(plan.handle.token, [])
             return next((row.job_id for number, row in rows if number == part and not row.was_refused), None)
 
         reply = slurm.submit(call, plan.spec["secret_names"], looks)
-        printed = slurm_site.job_id_in(reply["out"]) if reply["code"] == 0 else None
+        printed = queries.job_id_in(reply["out"]) if reply["code"] == 0 else None
         return printed or recover_id("Slurm", complaint(reply), was_refused(reply), find), reply
 
     def attach(self, plan: Plan) -> None:
@@ -276,17 +273,17 @@ class SlurmBackend:
         for where in set(map(_cluster_of, handles)):
             group = [handle for handle in handles if _cluster_of(handle) == where]
             slurm = self._commands(group[0])
-            rows = sightings.rows_by_token(slurm.list_jobs())
+            rows = states.rows_by_token(slurm.list_jobs())
             found.update(
-                {each.token: sightings.observation(each, rows[each.token]) for each in group if each.token in rows}
+                {each.token: states.observation(each, rows[each.token]) for each in group if each.token in rows}
             )
             if missing := [handle for handle in group if handle.token not in rows]:
                 # Clusters can share a home directory, and one knows nothing of another's jobs.
-                cluster = site.parse_config(slurm.ask(slurm_site.CONFIG)[0]).cluster
+                cluster = site.parse_config(slurm.ask(queries.CONFIG)[0]).cluster
                 for handle in missing:
                     if handle.place["cluster"] != cluster:
                         reason = f"it is on the cluster {handle.place['cluster']}, and this is {cluster}"
-                        found[handle.token] = Observation((Sighting(None, "unknown", reason),))
+                        found[handle.token] = Observation.unknown(reason)
         return found
 
     def cancel(self, jobs: Sequence[tuple[Handle, int | None]]) -> None:
@@ -294,10 +291,8 @@ class SlurmBackend:
             group = [(handle, task) for handle, task in jobs if _cluster_of(handle) == where]
             slurm = self._commands(group[0][0])
             # Found by label, not by a stored id, which Slurm may since have given to another job.
-            rows = sightings.rows_by_token(slurm.list_jobs())
-            ids = [
-                each for handle, task in group for each in sightings.live_ids(handle, task, rows.get(handle.token, []))
-            ]
+            rows = states.rows_by_token(slurm.list_jobs())
+            ids = [each for handle, task in group for each in states.live_ids(handle, task, rows.get(handle.token, []))]
             if ids:
                 slurm.ask(["scancel", "--quiet", *ids])
 
@@ -311,10 +306,13 @@ class SlurmBackend:
         ]
         script = Launcher.on(self.host).script(*role)
         options = [*step, "--job-name=accelctl-join", "--chdir=/", "--quiet", *(["--pty"] if terminal else [])]
-        changes = {**self._commands(handle).changes, **dict.fromkeys(variables.DEVICES)}
-        return Call(["srun", *options, "/bin/sh", "-c", script], changes)
+        changes = {**self._commands(handle).changes, **dict.fromkeys(commands.DEVICES)}
+        return Call(self.host, ["srun", *options, "/bin/sh", "-c", script], changes)
 
     def inspect(self, native_id: str, handle: Handle | None = None) -> Inspection | None:
         from accelctl.backends.slurm import inspection
 
         return inspection.inspect(self._commands(handle), self.target.name, native_id)
+
+
+BACKEND = SlurmBackend

@@ -3,28 +3,32 @@
 import re
 
 from accelctl.backends.slurm.commands import Commands
+from accelctl.backends.slurm.syntax import reasons
+from accelctl.backends.slurm.syntax.jobs import Fields, asked_for, meaning, parse_jobs
+from accelctl.model import hostlist
 from accelctl.model.errors import BadInput
 from accelctl.model.finding import Finding
 from accelctl.model.plan import Inspection
-from accelctl.model.status import State, Status
-from accelctl.runner import exits
-from accelctl.slurm_syntax import hostlist, queue, reasons
-from accelctl.slurm_syntax.job import Fields, asked_for, parse_jobs
+from accelctl.model.status import QueueState, Status
+from accelctl.runner.spec import State
+from accelctl.runner.task import verdicts
 
 _KEPT_BY_ACCOUNTING = ("JobID", "State", "ExitCode", "NodeList", "WorkDir", "JobName")
 #: Of an array's tasks, the one in the first of these states speaks for it.
 _MOST_TELLING: tuple[State, ...] = ("pending", "failed", "timeout", "running", "cancelled", "succeeded")
 
 
-def _outcome(fields: Fields) -> tuple[State, str | None, int | None]:
+def _outcome(fields: Fields) -> tuple[QueueState, int | None]:
+    """Returns a job's state, and its exit code if it has one."""
     name = fields.get("JobState", "")
     if name == "COMPLETED":
-        return "succeeded", None, 0
-    if name == "FAILED":
-        found = re.fullmatch(r"([0-9]+):([0-9]+)", fields.get("ExitCode", ""))
-        ending = exits.ending((-int(found[2]) or int(found[1]) or 1) if found else 1, None)
-        return "failed", ending["reason"], ending["exit_code"]
-    return *queue.meaning(name, fields.get("Reason", "")), None
+        return QueueState("succeeded"), 0
+    if name != "FAILED":
+        return meaning(name, fields.get("Reason", "")), None
+    found = re.fullmatch(r"([0-9]+):([0-9]+)", fields.get("ExitCode", ""))
+    code, signal = map(int, found.groups()) if found else (1, 0)
+    verdict = verdicts.of_exit(-signal or code or 1)
+    return QueueState.of(verdict), verdict["exit_code"]
 
 
 def _from_accounting(slurm: Commands, native_id: str) -> list[Fields]:
@@ -58,8 +62,8 @@ def inspect(slurm: Commands, target: str, native_id: str) -> Inspection | None:
     jobs = _ask(slurm, native_id)
     if not jobs:
         return None
-    fields = min(jobs, key=lambda each: _MOST_TELLING.index(_outcome(each)[0]))
-    state, reason, exit_code = _outcome(fields)
+    fields = min(jobs, key=lambda each: _MOST_TELLING.index(_outcome(each)[0].state))
+    (state, reason, cause, _, _), exit_code = _outcome(fields)
     nodes = fields.get("NodeList", "").removeprefix("None assigned")
     status = Status(f"{target}:{native_id}", fields.get("JobName", ""), target, state, native_id, exit_code, reason)
     findings: tuple[Finding, ...] = ()
@@ -70,5 +74,8 @@ def inspect(slurm: Commands, target: str, native_id: str) -> Inspection | None:
             details.append(f"Slurm expects to start it by {fields['StartTime']}")
         findings = (finding._replace(evidence=(*finding.evidence, *details)),)
     return Inspection(
-        status._replace(hosts=tuple(hostlist.expand(nodes))), findings, asked_for(fields), _log_paths(fields)
+        status._replace(cause=cause, hosts=tuple(hostlist.expand(nodes))),
+        findings,
+        asked_for(fields),
+        _log_paths(fields),
     )

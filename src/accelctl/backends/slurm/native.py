@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from accelctl.backends.slurm.placement.view import SlurmSite
+from accelctl.backends.slurm.syntax import options
+from accelctl.backends.slurm.syntax.options import Option
+from accelctl.model import hostlist
 from accelctl.model.errors import BadInput
 from accelctl.model.job import Job
-from accelctl.placement.slurm_site import Site
-from accelctl.slurm_syntax import hostlist, options
-from accelctl.slurm_syntax.options import Option
 
 #: Options that would undo a decision of ours, and what to use instead.
 _OURS = {
@@ -69,7 +70,7 @@ def read_native(job: Job) -> Native:
     return Native(words, excluded, gres, dependencies, dict(others))
 
 
-def barred_nodes(native: Native, site: Site) -> dict[str, str]:
+def barred_nodes(native: Native, site: SlurmSite) -> dict[str, str]:
     """Says, by node, why the user's own options keep the job off it."""
     barred = {name: "excluded with --native" for names in native.excluded for name in hostlist.expand(names)}
     constraint, listed = native.values.get("--constraint") or "", native.values.get("--nodelist") or ""

@@ -3,21 +3,21 @@
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from accelctl.backends.base import runner_spec
 from accelctl.backends.job_script import Launcher
 from accelctl.backends.slurm import arrays
 from accelctl.backends.slurm.native import Native, names_gpus, read_native
+from accelctl.backends.slurm.placement.choice import Placement, Placements
+from accelctl.backends.slurm.syntax.site import SlurmConfig
 from accelctl.model.errors import BadInput
+from accelctl.model.hostlist import fold
 from accelctl.model.job import Job
 from accelctl.model.plan import Form, Handle, Parent, Plan, Rejection, refusal
-from accelctl.placement.slurm import Placement, Placements
-from accelctl.runner.rundir import NODE_SCRIPT
-from accelctl.runner.slurm_log import log_name
-from accelctl.slurm_syntax.hostlist import fold
-from accelctl.slurm_syntax.site import Config
+from accelctl.runner.schedulers.slurm.log import log_name
+from accelctl.runner.spec import Spec
+from accelctl.runner.store.rundir import NODE_SCRIPT
 
 #: Stands in a later command for the id that the Nth sbatch printed.
 EARLIER_JOB = r"SBATCH_([0-9]+)"
@@ -100,7 +100,7 @@ def _error_pattern(job: Job) -> str | None:
     return pattern.replace("%", "%%").format(id="%A" if job.array else "%j", task="%a")
 
 
-def _check_array(target: str, layout: arrays.Layout, config: Config) -> None:
+def _check_array(target: str, layout: arrays.Layout, config: SlurmConfig) -> None:
     if layout.tasks and config.max_array_size == 0:
         raise refusal(target, [Rejection("Slurm", "has arrays turned off (MaxArraySize=0)")])
     if len(layout.tasks) >= config.max_job_count:
@@ -108,14 +108,14 @@ def _check_array(target: str, layout: arrays.Layout, config: Config) -> None:
         raise refusal(target, [Rejection("Slurm", reason)])
 
 
-def _timed_spec(job: Job, parents: Sequence[Parent], config: Config) -> dict[str, Any]:
+def _timed_spec(job: Job, parents: Sequence[Parent], config: SlurmConfig) -> Spec:
     grace: float = max(config.kill_wait - 1, 1)
     if job.time_limit and job.retry_on_timeout:
         # The attempt must be over before Slurm ends the job, or those that wait for it would be told that it failed.
         slurms_limit = math.ceil(job.time_limit / 60) * 60
         grace = min(grace, slurms_limit / 10)
         own_limit = min(job.time_limit, math.floor(slurms_limit - grace - _REQUEUE_MARGIN))
-        return runner_spec(job._replace(time_limit=own_limit), parents, grace)
+        return runner_spec(job, parents, grace, own_limit)
     spec = runner_spec(job, parents, grace)
     if job.time_limit and job.time_limit % 60 == 0 and not job.interactive:
         spec["time_limit"] = None  # Slurm can keep this one itself, and an admin can then extend it
@@ -165,9 +165,9 @@ def build(
     parents: Sequence[Parent],
     handle: Handle,
     placed: Placements,
-    config: Config,
+    config: SlurmConfig,
     launcher: Launcher,
-    gpu_checks: Mapping[str, Any],
+    gpu_checks: Spec,
 ) -> tuple[Plan, list[Form]]:
     """Gives the plan, and the forms that it can take. `gpu_checks` are for the runner's spec."""
     layout, native = arrays.layout_of(handle), read_native(job)
@@ -195,6 +195,6 @@ def build(
     forms: dict[object, Form] = {}
     for form in map(form_of, placed.ways):
         forms.setdefault(form.commands, form)
-    spec = {**_timed_spec(job, parents, config), **gpu_checks, "slurm_writes_errors": bool(_error_pattern(job))}
+    spec: Spec = {**_timed_spec(job, parents, config), **gpu_checks, "slurm_writes_errors": bool(_error_pattern(job))}
     plan = Plan(handle, "", False, spec, placed.rejected, scripts=scripts)
     return plan._replace(advice=placed.advice, if_refused=placed.if_refused), list(forms.values())

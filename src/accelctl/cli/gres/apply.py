@@ -9,12 +9,12 @@ from typing import Any
 from accelctl.cli.gres import changing
 from accelctl.cli.progress import showing_progress
 from accelctl.cli.terminal import print_json, say, warn
+from accelctl.gres.admin import generating, planning, sites
+from accelctl.gres.admin.access import Admin, find_controller
+from accelctl.gres.admin.backups import Shelf
+from accelctl.gres.admin.planning import Plan, Request
+from accelctl.gres.admin.rollout import Reload, Rollout, refuse_if_changed
 from accelctl.model.errors import BadInput, Error
-from accelctl.ops.gres import generating, planning, sites
-from accelctl.ops.gres.admin import Admin, find_controller
-from accelctl.ops.gres.backups import Shelf
-from accelctl.ops.gres.planning import Plan, Request
-from accelctl.ops.gres.rollout import Reload, Rollout, refuse_if_changed
 from accelctl.settings import config
 from accelctl.settings.config import Settings
 

@@ -10,15 +10,14 @@ from typing import Any
 
 from accelctl.cli.findings import print_findings
 from accelctl.cli.parser import duration_of
-from accelctl.cli.prompts import confirm
-from accelctl.cli.terminal import printable, say
+from accelctl.cli.terminal import confirm, printable, say
+from accelctl.gres.admin import discovery
+from accelctl.gres.admin.backups import Backup, Change
+from accelctl.gres.admin.planning import diff_of
+from accelctl.gres.admin.rollout import Patience
 from accelctl.gres.rules.report import nodes
 from accelctl.model.errors import Error
 from accelctl.model.finding import Finding
-from accelctl.ops.gres import discovery
-from accelctl.ops.gres.backups import Backup, Change
-from accelctl.ops.gres.planning import diff_of
-from accelctl.ops.gres.rollout import Patience
 
 
 def patience_of(args: argparse.Namespace) -> Patience:
@@ -33,7 +32,7 @@ def hosts_of(text: str | None) -> set[str]:
 def _steps(backup: Backup, changes: Sequence[Change]) -> list[str]:
     impact = backup.impact
     if backup.phase in ("draining", "undone") and not changes:
-        return [f"resume {nodes(backup.drained)}"] * bool(backup.drained)
+        return [f"resume {nodes(backup.drained)}"] if backup.drained else []
     steps = {
         "drain {}": impact.changed,
         "wait until no job holds a GPU on {}": impact.emptied,

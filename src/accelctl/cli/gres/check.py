@@ -6,7 +6,7 @@ from accelctl.cli.findings import print_findings
 from accelctl.cli.gres.discover import say_unknowns
 from accelctl.cli.progress import showing_progress
 from accelctl.cli.terminal import say
-from accelctl.ops.gres.checking import check_site
+from accelctl.gres.admin.checking import check_site
 from accelctl.settings import config
 
 

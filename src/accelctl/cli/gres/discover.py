@@ -7,11 +7,11 @@ from contextlib import closing
 
 from accelctl.cli.progress import showing_progress
 from accelctl.cli.terminal import print_json, print_table, say, warn
+from accelctl.gres.admin import discovery, generating
+from accelctl.gres.admin.hosts import Fleet, failure_of
 from accelctl.gres.inventory import Hardware, Inventory, to_json
 from accelctl.gres.rules.report import nodes
 from accelctl.model.errors import BadInput
-from accelctl.ops.gres import discovery, generating
-from accelctl.ops.gres.hosts import Fleet, failure_of
 
 
 def say_unknowns(unknowns: Mapping[str, Sequence[str]]) -> None:

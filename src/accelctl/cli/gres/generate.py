@@ -4,11 +4,11 @@ import argparse
 import os
 
 from accelctl.cli.terminal import print_json, printable, say, warn
+from accelctl.gres.admin import discovery, generating, sites
+from accelctl.gres.admin.generating import features_by_node
 from accelctl.gres.generate import Options, generate
 from accelctl.hardware import catalogue
 from accelctl.model.errors import BadInput
-from accelctl.ops.gres import discovery, generating, sites
-from accelctl.ops.gres.features import features_by_node
 from accelctl.settings import config
 
 _MOST_SHARES = 1_000_000

@@ -6,11 +6,11 @@ from contextlib import closing
 from accelctl.cli.gres import changing
 from accelctl.cli.progress import showing_progress
 from accelctl.cli.terminal import print_json, say, warn
+from accelctl.gres.admin import undoing
+from accelctl.gres.admin.access import Admin, find_controller
+from accelctl.gres.admin.backups import Shelf
+from accelctl.gres.admin.rollout import Reload, Rollout
 from accelctl.model.errors import Error
-from accelctl.ops.gres import undoing
-from accelctl.ops.gres.admin import Admin, find_controller
-from accelctl.ops.gres.backups import Shelf
-from accelctl.ops.gres.rollout import Reload, Rollout
 from accelctl.settings import config
 
 

@@ -2,15 +2,14 @@
 
 import argparse
 
-from accelctl.cli.machines import flags, showing
+from accelctl.cli.machines import grammar, showing
 from accelctl.cli.progress import showing_progress
-from accelctl.cli.prompts import confirm
-from accelctl.cli.terminal import say
+from accelctl.cli.terminal import confirm, say
 from accelctl.google import finding
 from accelctl.google.client import Google
 from accelctl.google.resources import IN_LINE, Resource
+from accelctl.machines import changing, lifecycle, waiting
 from accelctl.model.errors import BadInput, Error
-from accelctl.ops.cloud import changing, lifecycle, waiting
 
 _DONE = {"stop": "stopped", "start": "started", "reset": "reset", "delete": "deleted"}
 
@@ -22,7 +21,7 @@ def _say_how_to_rejoin(google: Google, resource: Resource) -> None:
 def create(google: Google, args: argparse.Namespace) -> None:
     if args.until_active and not args.wait:
         raise BadInput("--wait and --async cannot be used together. Choose one.")
-    order = lifecycle.order(google, args.kind, args.name, flags.given(args, args.options), offline=args.dry_run)
+    order = lifecycle.order(google, args.kind, args.name, grammar.given(args, args.options), offline=args.dry_run)
     for warning in order.warnings:
         args.warn(warning)
     if args.dry_run:
@@ -47,7 +46,7 @@ def wait(google: Google, args: argparse.Namespace) -> None:
 
 def _ask(verb: str, resources: list[Resource], project: str) -> None:
     from accelctl.jobs.client import Client
-    from accelctl.ops.cloud.occupants import Occupants
+    from accelctl.machines.occupants import Occupants
 
     occupants = Occupants(Client())
 

@@ -3,14 +3,123 @@
 import argparse
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
-from accelctl.cli.machines import flags
-from accelctl.cli.parser import Parser, add_command, verbs_under
+from accelctl.cli.parser import Parser, add_command, add_json_flag, verbs_under
 from accelctl.cli.terminal import say, warn
 from accelctl.google.resources import NOUNS, Kind
+from accelctl.machines import options
+from accelctl.machines.options import Option, flag_of, one_of
 from accelctl.model.errors import BadInput
-from accelctl.ops.cloud import options
+
+#: The values of --verbosity that show warnings.
+WARNING_LEVELS = ("debug", "info", "warning")
+#: Each flag's property in gcloud.
+PROPERTIES = {
+    "account": "core_account",
+    "impersonate_service_account": "auth_impersonate_service_account",
+    "access_token_file": "auth_access_token_file",
+    "billing_project": "billing_quota_project",
+}
+
+
+def above_zero(text: str) -> int:
+    if not text.isdecimal() or len(text) > 9 or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _batch_size(text: str) -> int | None:
+    return None if text.lower() == "all" else above_zero(text)
+
+
+def truth(text: str) -> bool:
+    return one_of("true", "false")(text) == "true"
+
+
+def add_common(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("gcloud options")
+    group.add_argument("--project", help="default: gcloud's core/project")
+    group.add_argument("--configuration", metavar="NAME", help="one of gcloud's named configurations")
+    group.add_argument("--account", metavar="EMAIL", help="one of gcloud's logins")
+    group.add_argument("--impersonate-service-account", metavar="EMAIL", help="act as this account")
+    group.add_argument("--access-token-file", metavar="FILE", help="use the token in this file")
+    group.add_argument("--billing-project", metavar="PROJECT", help="count the requests against this project")
+    group.add_argument("--quiet", "-q", action="store_true", help="ask no questions")
+    group.add_argument("--format", help="json, yaml, or value, csv or table(KEY,...), of Google's own fields")
+    about = "debug shows each request; error, critical and none hide warnings"
+    group.add_argument(
+        "--verbosity",
+        metavar="LEVEL",
+        default="warning",
+        choices=(*WARNING_LEVELS, "error", "critical", "none"),
+        help=about,
+    )
+    add_json_flag(parser)
+
+
+def add_options(parser: argparse.ArgumentParser, options: Sequence[Option]) -> None:
+    for option in options:
+        spellings = [flag_of(name) for name in (option.name, option.alias) if name]
+        if option.metavar is None:
+            parser.add_argument(*spellings, action="store_true", help=option.help)
+        else:
+            action = "append" if "," in option.metavar else "store"
+            # argparse cannot wrap a usage line whose words have brackets.
+            metavar = option.metavar.partition("[")[0]
+            form = f" ({option.metavar})" if metavar != option.metavar else ""
+            parser.add_argument(*spellings, action=action, metavar=metavar, help=option.help + form)
+
+
+def given(args: argparse.Namespace, options: Sequence[Option]) -> dict[str, Any]:
+    return {option.name: getattr(args, option.name) for option in options}
+
+
+def add_zone(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--zone", help="default: gcloud's compute/zone or, without that, wherever the name is")
+
+
+def add_dry_run(parser: argparse.ArgumentParser, shown: str = "the request, also as curl") -> None:
+    parser.add_argument("--dry-run", action="store_true", help=f"print {shown}, and change nothing")
+
+
+def add_changing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--async", dest="wait", action="store_false", help="return at once; `wait` rejoins")
+    add_dry_run(parser)
+
+
+def add_listing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--filter", metavar="EXPRESSION", help="such as 'labels.team=ml AND NOT state=READY'")
+    parser.add_argument("--limit", metavar="N", type=above_zero, help="list no more than this")
+
+
+def add_route(parser: argparse.ArgumentParser, kind: str) -> None:
+    add_zone(parser)
+    parser.set_defaults(worker="0", node="0", batch_size=None)
+    if kind != "vm":
+        parser.add_argument("--worker", metavar="N", default="0", help="a number, a range (0-3), a list or all")
+        parser.add_argument("--batch-size", metavar="N", type=_batch_size, help="workers at a time (default: all)")
+    if kind == "queued":
+        parser.add_argument("--node", metavar="N", default="0", help="which slices, in the same forms")
+    parser.add_argument("--internal-ip", action="store_true", help="connect to internal addresses")
+    parser.add_argument("--tunnel-through-iap", action="store_true", help="the default without an external address")
+    parser.add_argument("--ssh-key-file", metavar="FILE", help="default: ~/.ssh/google_compute_engine")
+    parser.add_argument(
+        "--strict-host-key-checking",
+        choices=("yes", "no"),
+        help="yes: refuse a host whose key is not published or known",
+    )
+    add_dry_run(parser, "the command lines")
+
+
+def split_words(lines: Sequence[str]) -> list[str]:
+    import shlex
+
+    try:
+        return [word for line in lines for word in shlex.split(line)]
+    except ValueError as error:
+        raise BadInput(f"cannot split {' '.join(lines)!r} into words: {str(error).lower()}.") from None
+
 
 _CREATE_OPTIONS = {"tpu": options.TPU, "queued": options.QUEUED, "vm": options.VM}
 
@@ -33,14 +142,14 @@ def verbs_of(parser: argparse.ArgumentParser) -> Any:
 def add_verb(verbs: Any, name: str, summary: str, handler: str) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = add_command(verbs, name, summary)
     parser.set_defaults(handler=handler, verb=name)
-    flags.add_common(parser)
+    add_common(parser)
     return parser
 
 
 def _add_about_one(verbs: Any, name: str, summary: str, handler: str) -> argparse.ArgumentParser:
     parser = add_verb(verbs, name, summary, handler)
     parser.add_argument("name", metavar="NAME", help="its name")
-    flags.add_zone(parser)
+    add_zone(parser)
     return parser
 
 
@@ -48,8 +157,8 @@ def _add_create(verbs: Any, kind: Kind) -> None:
     parser = add_verb(verbs, "create", f"create a {NOUNS[kind]}", "changing.create")
     parser.add_argument("name", metavar="NAME", help="what to call it")
     parser.set_defaults(options=_CREATE_OPTIONS[kind], until_active=False)
-    flags.add_options(parser, _CREATE_OPTIONS[kind])
-    flags.add_changing(parser)
+    add_options(parser, _CREATE_OPTIONS[kind])
+    add_changing(parser)
     if kind == "queued":
         parser.add_argument("--wait", dest="until_active", action="store_true", help="wait until the TPUs exist")
 
@@ -58,8 +167,8 @@ def _add_list(verbs: Any, kind: Kind) -> None:
     parser = add_verb(verbs, "list", f"list {NOUNS[kind]}s", "reading.list_resources")
     where = "all zones" if kind == "vm" else "gcloud's compute/zone or, without that, all zones (-)"
     parser.add_argument("--zone", "--zones", metavar="ZONE,...", action="append", help=f"default: {where}")
-    parser.add_argument("--page-size", metavar="N", type=flags.above_zero, help="how many to ask for at a time")
-    flags.add_listing(parser)
+    parser.add_argument("--page-size", metavar="N", type=above_zero, help="how many to ask for at a time")
+    add_listing(parser)
 
 
 def _add_changes(verbs: Any, kind: Kind) -> None:
@@ -67,14 +176,14 @@ def _add_changes(verbs: Any, kind: Kind) -> None:
         parser = add_verb(verbs, verb, f"{verb} {NOUNS[kind]}s", "changing.change")
         parser.add_argument("names", metavar="NAME", nargs="+", help="one name or several")
         parser.set_defaults(force=False, discard_local_ssd=None)
-        flags.add_zone(parser)
-        flags.add_changing(parser)
+        add_zone(parser)
+        add_changing(parser)
         if (kind, verb) == ("queued", "delete"):
             parser.add_argument("--force", action="store_true", help="delete its TPUs too")
         if (kind, verb) == ("vm", "stop"):
             about = "whether to lose what is on its Local SSD"
             parser.add_argument(
-                "--discard-local-ssd", metavar="true|false", nargs="?", const=True, type=flags.truth, help=about
+                "--discard-local-ssd", metavar="true|false", nargs="?", const=True, type=truth, help=about
             )
 
 
@@ -85,13 +194,13 @@ def _add_shells(verbs: Any, kind: Kind) -> None:
     ssh.add_argument("--command", help="a line for the shell there; it never runs twice")
     ssh.add_argument("--output-directory", metavar="DIR", help="write each worker's output to a file there")
     ssh.add_argument("--ssh-flag", metavar="FLAG", action="append", default=[], help="pass this on to ssh")
-    flags.add_route(ssh, kind)
+    add_route(ssh, kind)
     scp = add_verb(verbs, "scp", "copy files; a path there is written [USER@]NAME:PATH", "shells.scp")
     scp.add_argument("paths", metavar="PATH", nargs="+", help="the sources, then the destination")
     scp.add_argument("--recurse", action="store_true", help="copy directories")
     scp.add_argument("--compress", action="store_true", help="compress on the way")
     scp.add_argument("--scp-flag", metavar="FLAG", action="append", default=[], help="pass this on to scp")
-    flags.add_route(scp, kind)
+    add_route(scp, kind)
 
 
 def _add_catalogues(verbs: Any) -> None:
@@ -103,10 +212,12 @@ def _add_catalogues(verbs: Any) -> None:
         parser = add_verb(verbs_of(group), "list", f"list the {what} that a zone has", "reading.list_offers")
         parser.set_defaults(catalogue=catalogue)
         parser.add_argument("--zone", help="default: gcloud's compute/zone or, without that, all zones (-)")
-        flags.add_listing(parser)
+        add_listing(parser)
 
 
-def add_verbs(parser: argparse.ArgumentParser, kind: Kind) -> None:
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Adds the verbs of `tpu`, `queued` or `vm`, whichever the parser is for."""
+    kind = cast(Kind, parser.prog.split()[-1])
     parser.set_defaults(kind=kind)
     verbs = verbs_of(parser)
     _add_create(verbs, kind)
@@ -123,17 +234,17 @@ def add_verbs(parser: argparse.ArgumentParser, kind: Kind) -> None:
         serial.add_argument("--start", metavar="BYTE", type=int, default=0, help="where to begin")
 
 
-def run_verb(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> int:
     from accelctl.cli.machines import formats
     from accelctl.google.client import connect
 
     if args.json and args.format:
         raise BadInput("--json and --format cannot be used together. Choose one.")
     args.render = formats.parse(args.format) if args.format else None
-    properties = {name: getattr(args, flag) for flag, name in flags.PROPERTIES.items()}
+    properties = {name: getattr(args, flag) for flag, name in PROPERTIES.items()}
     module, _, function = args.handler.partition(".")
     handler = getattr(import_module(f"{__package__}.{module}"), function)
-    args.warn = warn if args.verbosity in flags.WARNING_LEVELS else lambda _warning: None
+    args.warn = warn if args.verbosity in WARNING_LEVELS else lambda _warning: None
     google = connect(args.project, args.configuration, **properties)
     if args.verbosity == "debug":
         google.trace = say

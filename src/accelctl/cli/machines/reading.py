@@ -9,14 +9,14 @@ from accelctl.google.client import Google
 from accelctl.google.request import Json
 from accelctl.google.resources import NOUNS
 from accelctl.google.tpu_requests import ALL_ZONES
+from accelctl.machines import offers, options
 from accelctl.model.errors import BadInput, Error
-from accelctl.ops.cloud import offers, values
 
 
 def list_resources(google: Google, args: argparse.Namespace) -> None:
     passes = formats.parse_filter(args.filter)
     default = google.zone if args.kind != "vm" else None
-    asked = values.words(args.zone or default or ALL_ZONES)
+    asked = options.words(args.zone or default or ALL_ZONES)
     zones = () if ALL_ZONES in asked else asked
     found = finding.list_resources(google, args.kind, zones, args.page_size)
     chosen = [each for each in found.resources if passes({"zone": each.zone, **each.details, "name": each.name})]

@@ -3,14 +3,13 @@
 import argparse
 from collections.abc import Sequence
 
-from accelctl.cli.machines import flags, formats, showing
+from accelctl.cli.machines import formats, grammar, showing
 from accelctl.cli.progress import showing_progress
-from accelctl.cli.prompts import confirm
-from accelctl.cli.terminal import print_table, say
+from accelctl.cli.terminal import confirm, print_table, say
 from accelctl.google import names, operations
 from accelctl.google.client import Google
 from accelctl.google.request import Json
-from accelctl.ops.cloud import firewalls, options
+from accelctl.machines import firewalls, options
 
 _HEADERS = ("NAME", "NETWORK", "DIRECTION", "PRIORITY", "ALLOW", "DENY", "SOURCES", "TARGETS")
 
@@ -19,7 +18,7 @@ def _row(rule: Json) -> list[object]:
     def joined(prefix: str) -> str:
         return ",".join(each for key in ("Ranges", "Tags", "ServiceAccounts") for each in rule.get(prefix + key, []))
 
-    name = rule["name"] + " (disabled)" * bool(rule.get("disabled"))
+    name = rule["name"] + (" (disabled)" if rule.get("disabled") else "")
     traffic = [firewalls.traffic_of(rule, key) for key in ("allowed", "denied")]
     place = [names.last_part(rule.get("network", "")), rule.get("direction"), rule.get("priority")]
     return [name, *place, *traffic, joined("source"), joined("target") or "all"]
@@ -30,7 +29,7 @@ def _print_table(rules: Sequence[Json]) -> None:
 
 
 def create(google: Google, args: argparse.Namespace) -> None:
-    request = firewalls.create_request(google.project, args.name, flags.given(args, options.FIREWALL))
+    request = firewalls.create_request(google.project, args.name, grammar.given(args, options.FIREWALL))
     for warning in firewalls.warnings_for(request.body or {}):
         args.warn(warning)
     if args.dry_run:

@@ -8,16 +8,16 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
-from accelctl.cli.machines import flags, showing
+from accelctl.cli.machines import grammar, showing
 from accelctl.cli.progress import showing_progress
 from accelctl.cli.terminal import say
 from accelctl.google import sessions
 from accelctl.google.access import Route
 from accelctl.google.client import Google
+from accelctl.machines import commands, reaching
+from accelctl.machines.commands import Outcome
+from accelctl.machines.reaching import Chosen, Reach, Recipient
 from accelctl.model.errors import BadInput
-from accelctl.ops.cloud import commands, copying, reaching
-from accelctl.ops.cloud.commands import Outcome
-from accelctl.ops.cloud.reaching import Chosen, Reach, Recipient
 from accelctl.transport.host import call_on_terminal
 
 _LONGEST_LINE = 1 << 16
@@ -91,7 +91,7 @@ def _report(args: argparse.Namespace, outcomes: Sequence[Outcome]) -> int:
 
 
 def ssh(google: Google, args: argparse.Namespace) -> int:
-    words = reaching.parse_ssh_words([*flags.split_words(args.ssh_flag), *args.passed_on])
+    words = reaching.parse_ssh_words([*grammar.split_words(args.ssh_flag), *args.passed_on])
     if args.command and words.command:
         raise BadInput(f"there are two commands: --command, and {words.command!r} after --. Give one.")
     command = args.command or words.command or None
@@ -117,14 +117,14 @@ def ssh(google: Google, args: argparse.Namespace) -> int:
 
 
 def scp(google: Google, args: argparse.Namespace) -> int:
-    copy = copying.plan(args.paths, args.recurse, args.compress, flags.split_words(args.scp_flag))
+    copy = commands.plan_copy(args.paths, args.recurse, args.compress, grammar.split_words(args.scp_flag))
     everyone = _prepare(google, args, _choose(google, args, copy.machine))
-    lines = [copying.command_for(copy, each, len(everyone) > 1) for each in everyone]
+    lines = [commands.copy_command(copy, each, len(everyone) > 1) for each in everyone]
     if args.dry_run:
         return _print_command_lines(args, lines)
     if len(everyone) == 1 and not (args.json or args.render):
         return _on_terminal(everyone[0], lines[0])
-    outcomes, show = copying.run(copy, everyone, args.batch_size), _LabelledLines(everyone)
+    outcomes, show = commands.run_copy(copy, everyone, args.batch_size), _LabelledLines(everyone)
     for each in outcomes:
         show(each.recipient, 2, each.result.stderr.encode())
     return _report(args, outcomes)

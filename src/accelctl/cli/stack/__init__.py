@@ -54,7 +54,7 @@ def _configure_install(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-verify", action="store_true", help="do not run the framework afterwards")
     parser.add_argument("--dry-run", action="store_true", help="print the plan and the commands, and change nothing")
     parser.add_argument(
-        "-y", "--yes", action="store_true", help="agree to the driver's commands, and to a far host's reboot"
+        "-y", "--yes", action="store_true", help="agree to the driver's commands, and to a remote host's reboot"
     )
 
 

@@ -2,16 +2,16 @@
 
 import argparse
 
+from accelctl.backends.base import host_of
 from accelctl.cli.parser import duration_of
 from accelctl.cli.terminal import print_json, printable, say
 from accelctl.jobs.client import Client
-from accelctl.jobs.stack import machines
-from accelctl.runner.stack import cleaning
+from accelctl.runner.environments import cleaning
 
 
 def run(args: argparse.Namespace) -> int:
     seconds = duration_of(args.older_than, "--older-than")
-    host = machines.own_host(Client(may_prompt=True).open_one(args.on or "local"))
+    host = host_of(Client(may_prompt=True).open_one(args.on or "local"))
     cleaned = host.call(cleaning.clean, host.root, seconds, args.dry_run)
     if args.json:
         print_json(cleaned)

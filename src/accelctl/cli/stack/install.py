@@ -7,26 +7,24 @@ from collections.abc import Sequence
 from functools import partial
 from tempfile import TemporaryDirectory
 
-from accelctl.backends.base import Backend
+from accelctl.backends.base import Backend, host_of
 from accelctl.cli.findings import print_findings
 from accelctl.cli.progress import showing_progress
-from accelctl.cli.prompts import confirm
 from accelctl.cli.stack.flags import node_options
 from accelctl.cli.stack.plan import facts_for, print_plan, wanted_by
 from accelctl.cli.stack.verify import print_devices
-from accelctl.cli.terminal import print_json, printable, say, warn
+from accelctl.cli.terminal import confirm, print_json, printable, say, warn
+from accelctl.doctor import drivers, examining, installing, verifying
+from accelctl.doctor.drivers import DriverPlan
+from accelctl.doctor.installing import Installation
+from accelctl.environments import building, machines, requirements
+from accelctl.environments.building import Build
+from accelctl.environments.machines import Facts
+from accelctl.environments.wanted import StackRequest
 from accelctl.hardware import catalogue
-from accelctl.jobs.client import Client
-from accelctl.jobs.stack import environments, machines, requirements
-from accelctl.jobs.stack.environments import Order
-from accelctl.jobs.stack.machines import Facts
+from accelctl.jobs.session import Session
 from accelctl.model.errors import BadInput
 from accelctl.model.finding import Finding
-from accelctl.ops import doctor
-from accelctl.ops.stack import drivers, installing, verifying
-from accelctl.ops.stack.drivers import DriverPlan
-from accelctl.ops.stack.installing import Installation
-from accelctl.stack.wanted import Wanted
 from accelctl.transport.host import LocalHost
 
 
@@ -43,8 +41,8 @@ def _read_driver_flag(args: argparse.Namespace) -> bool:
     return installs
 
 
-def _order(backend: Backend, wanted: Wanted, facts: Facts, own: Sequence[str], args: argparse.Namespace) -> Order:
-    host, cudnn = backend.host, None
+def _order(backend: Backend, wanted: StackRequest, facts: Facts, own: Sequence[str], args: argparse.Namespace) -> Build:
+    host, cudnn = host_of(backend), None
     machines.check_buildable(facts)
     if wanted.system_cuda or (wanted.from_source and facts.machine.gpus):
         wanted = installing.with_toolkit(host, wanted, facts, args.toolkit_dir, is_required=wanted.system_cuda)
@@ -53,11 +51,11 @@ def _order(backend: Backend, wanted: Wanted, facts: Facts, own: Sequence[str], a
             place = LocalHost(scratch) if args.dry_run else host
             toolkit, cudnn = installing.unpack_cudnn(place, args.cudnn, wanted.toolkit, progress)
         wanted = wanted._replace(toolkit=toolkit)
-    source = args.source if host.ssh or ":" in (args.source or "") else doctor.anchored(args.source)
-    return environments.order(host, wanted, facts, own, cudnn, source)
+    source = args.source if host.ssh or ":" in (args.source or "") else examining.anchored(args.source)
+    return building.order(host.root, wanted, facts, own, cudnn, source)
 
 
-def _print_dry_run(order: Order | None, driver: DriverPlan | None, as_json: bool) -> None:
+def _print_dry_run(order: Build | None, driver: DriverPlan | None, as_json: bool) -> None:
     script = order and order.details["source"] and order.details["source"]["script"]
     if as_json:
         asked = driver and {**driver.driver._asdict(), "commands": driver.commands}
@@ -102,12 +100,12 @@ def run(args: argparse.Namespace) -> int:
     installs_driver = _read_driver_flag(args)
     wanted = wanted_by(args)._replace(from_source=args.from_source) if args.framework else None
     own = requirements.gather(args.packages, args.requirements)
-    client = Client(may_prompt=True)
-    backend = client.open_one(args.on or "local")
-    host, is_cluster = backend.host, machines.is_cluster(backend)
+    session = Session(may_prompt=True)
+    backend = session.open_one(args.on or "local")
+    host, is_cluster = host_of(backend), backend.traits.is_cluster
     if installs_driver and is_cluster:
         raise BadInput("--driver is for one machine. Run it on each compute node, or name one with --on ssh:NODE.")
-    facts, driver = facts_for(client, backend, args), None
+    facts, driver = facts_for(session, backend, args), None
     if installs_driver:
         # A driver serves every card in the machine, whichever of them this shell may see.
         whole = facts.seen._replace(variables={})
@@ -127,7 +125,9 @@ def run(args: argparse.Namespace) -> int:
     findings: list[Finding] = []
     with showing_progress() as progress:
         if driver:
-            findings = drivers.install(host, driver, catalogue.load(client.settings), partial(_ask, args.yes), progress)
+            findings = drivers.install(
+                host, driver, catalogue.load(session.settings), partial(_ask, args.yes), progress
+            )
         if order is None or any(finding.severity == "error" for finding in findings):
             return print_findings(findings, args.json)
         say(f"installing {order.plan.requirements[0]}" + (f" with CUDA {order.plan.cuda}" if order.plan.cuda else ""))
@@ -137,7 +137,7 @@ def run(args: argparse.Namespace) -> int:
         verify = (
             None
             if args.no_verify
-            else partial(verifying.on_target, client, backend, options=options, progress=progress)
+            else partial(verifying.on_target, session, backend, options=options, progress=progress)
         )
         done = installing.carry_out(host, order, link, verify, progress, args.upgrade)
     return _report(done, findings, args.json)

@@ -8,11 +8,11 @@ from accelctl.cli.parser import duration_of
 from accelctl.cli.progress import showing_progress
 from accelctl.cli.stack.flags import node_options
 from accelctl.cli.terminal import print_table, printable
-from accelctl.jobs.client import Client
-from accelctl.ops.stack import verifying
-from accelctl.ops.stack.verifying import Check
-from accelctl.stack.verdict import DeviceResult
-from accelctl.stack.wanted import parse_wanted
+from accelctl.doctor import verifying
+from accelctl.doctor.trials import DeviceResult
+from accelctl.doctor.verifying import Check
+from accelctl.environments.wanted import parse_stack_request
+from accelctl.jobs.session import Session
 
 
 def _row(result: DeviceResult) -> list[object]:
@@ -31,10 +31,10 @@ def print_devices(devices: Sequence[DeviceResult]) -> None:
 
 def run(args: argparse.Namespace) -> int:
     seconds = duration_of(args.timeout, "--timeout")
-    check = Check(args.python, args.framework and parse_wanted(args.framework).framework, args.cpu, seconds)
-    client = Client(may_prompt=True)
+    check = Check(args.python, args.framework and parse_stack_request(args.framework).framework, args.cpu, seconds)
+    session = Session(may_prompt=True)
     with showing_progress() as progress:
-        done = verifying.on_target(client, client.open_one(args.on or "local"), check, node_options(args), progress)
+        done = verifying.on_target(session, session.open_one(args.on or "local"), check, node_options(args), progress)
     if not args.json:
         print_devices(done.devices)
     devices = [each._asdict() for each in done.devices]

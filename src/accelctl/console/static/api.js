@@ -74,3 +74,6 @@ export async function watch(signal, url, onAnswer, onError, onWaiting = () => {}
     await nextTurn(signal);
   }
 }
+
+/** A machine's part of a route. */
+export const addressOf = ({ kind, zone, name }) => path`${kind}/${zone}/${name}`;

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from accelctl.gres.detection import MIG_PROFILE, MIG_SINCE, VENDORS, detected_name, type_for
+from accelctl.gres.detection import MIG_PROFILE, MIG_SINCE, VENDORS, Pairing, detected_name, type_for
+from accelctl.gres.keys import Version
 from accelctl.gres.models import Models
-from accelctl.gres.pairing import Pairing
 from accelctl.gres.rules.report import at, brief, cited, report
-from accelctl.gres.site import DETECTORS, Site, View, detector_of
-from accelctl.gres.versions import Version
+from accelctl.gres.site import DETECTORS, Configuration, View, detector_of
 from accelctl.model.finding import Finding, Severity
 
 _DETECTOR_FOR = {"nvidia": "nvml", "amd": "rsmi"}
@@ -83,7 +82,7 @@ def _types(view: View, pairing: Pairing, version: Version, models: Models) -> It
             yield report("warning", "type-not-detected", at(view.line.gres_source, "gres"), message, fix)
 
 
-def check_autodetect(view: View, site: Site, pairing: Pairing, models: Models | None) -> Iterator[Finding]:
+def check_autodetect(view: View, site: Configuration, pairing: Pairing, models: Models | None) -> Iterator[Finding]:
     """With no `models`, the types are left to be compared with an inventory."""
     yield from _values(view, pairing, site.version)
     yield from _on_cloud_node(view, pairing, site.version)

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from accelctl.backends.slurm.syntax.gres import SHARED
+from accelctl.gres.detection import Pairing, Slot
 from accelctl.gres.lines import FILE_KEYS
-from accelctl.gres.pairing import Pairing, Slot
 from accelctl.gres.rules.report import at, cited, gpus, report
 from accelctl.gres.site import Cluster, View
 from accelctl.model.finding import Finding
-from accelctl.slurm_syntax.gres import SHARED
 
 _INVALID = "so the node will be invalid"
 

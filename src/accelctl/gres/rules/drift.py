@@ -5,17 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from accelctl.gres import detection
-from accelctl.gres.detection import MIG_PROFILE, Device, type_for
-from accelctl.gres.inventory import Hardware
+from accelctl.gres.detection import MIG_PROFILE, Device, Pairing, Slot, type_for
+from accelctl.gres.inventory import Hardware, format_numbers, parse_numbers
 from accelctl.gres.lines import CORES_KEYS, FILE_KEYS, LINKS_KEYS
 from accelctl.gres.models import Models
-from accelctl.gres.pairing import Pairing, Slot
 from accelctl.gres.rules.counts import gres_for
 from accelctl.gres.rules.node_records import socket_fault
 from accelctl.gres.rules.records import parse_links
 from accelctl.gres.rules.report import at, gpus, report
-from accelctl.gres.site import Site, View
-from accelctl.gres.topology import format_numbers, parse_numbers
+from accelctl.gres.site import Configuration, View
 from accelctl.model.finding import Finding, Severity
 
 
@@ -41,7 +39,7 @@ def _telling_files(listed: str | None) -> set[str]:
 
 
 class _Comparison:
-    def __init__(self, view: View, site: Site, pairing: Pairing, hardware: Hardware, models: Models) -> None:
+    def __init__(self, view: View, site: Configuration, pairing: Pairing, hardware: Hardware, models: Models) -> None:
         self.view, self.version, self.slots, self.models = view, site.version, pairing.slots, models
         self.hardware = hardware
         self.found = detection.devices(hardware, site.version, view.detector if view.detects else None)
@@ -192,7 +190,7 @@ class _Comparison:
                 return
 
 
-def _machine(view: View, site: Site, hardware: Hardware) -> Iterator[Finding]:
+def _machine(view: View, site: Configuration, hardware: Hardware) -> Iterator[Finding]:
     line, real = view.line, hardware.topology
     if "config_overrides" in site.slurm.value("slurmdparameters").lower():
         return
@@ -217,7 +215,9 @@ def _features(view: View, found: Sequence[Device], models: Models) -> Iterator[F
             yield report("warning", "feature-drift", place, message, f"remove {feature}")
 
 
-def check_drift(view: View, site: Site, pairing: Pairing, hardware: Hardware, models: Models) -> Iterator[Finding]:
+def check_drift(
+    view: View, site: Configuration, pairing: Pairing, hardware: Hardware, models: Models
+) -> Iterator[Finding]:
     comparison = _Comparison(view, site, pairing, hardware, models)
     findings = [*comparison.listed(), *(comparison.detected() if view.detects else ())]
     is_explained = any(each.severity == "error" for each in findings) or not (

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from accelctl.backends.slurm.syntax.node_states import NodeState, gpu_resources
 from accelctl.gres.lines import FILE_KEYS, NodeLine, Record
 from accelctl.gres.rules.report import at, report
-from accelctl.gres.site import Site, View
+from accelctl.gres.site import Configuration, View
 from accelctl.model.finding import Finding
-from accelctl.slurm_syntax.node_states import NodeState, gpu_resources
 
 #: Starts the Reason of the nodes that `apply` and `undo` drain.
 DRAIN_MARK = "accelctl gres:"
@@ -90,7 +90,7 @@ def _out_of_service(view: View, state: NodeState) -> Iterator[Finding]:
         yield report("info", "node-drained", place, message, "resume it when that has been dealt with", evidence)
 
 
-def check_controller(site: Site, observed: Observed) -> Iterator[Finding]:
+def check_controller(site: Configuration, observed: Observed) -> Iterator[Finding]:
     if observed.silence:
         message = "slurmctld does not answer, so the states of the nodes are not known"
         fix = "fix any other error, then see slurmctld's log"

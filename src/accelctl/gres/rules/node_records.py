@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
+from accelctl.backends.slurm.syntax.gres import SHARED
+from accelctl.gres.detection import Pairing
+from accelctl.gres.inventory import Topology, format_numbers, parse_numbers
+from accelctl.gres.keys import Version
 from accelctl.gres.lines import CORES_KEYS, FILE_KEYS, LINKS_KEYS, Record
-from accelctl.gres.pairing import Pairing
 from accelctl.gres.rules.records import ENV_FLAGS, flags_of, parse_links
 from accelctl.gres.rules.report import at, brief, cited, gpus, report
-from accelctl.gres.site import Site, View
-from accelctl.gres.topology import Topology, format_numbers, parse_numbers
-from accelctl.gres.versions import Version
+from accelctl.gres.site import Configuration, View
 from accelctl.model.finding import Finding, Severity
-from accelctl.slurm_syntax.gres import SHARED
 
 _VENDOR_FLAGS = {"/dev/nvidia": "nvidia_gpu_env", "/dev/dri/": "amd_gpu_env"}
 
@@ -117,7 +117,7 @@ def _cores(record: Record, topology: Topology, view: View, version: Version) -> 
         yield report(fault[0], "cores-not-a-socket", place, f"Cores={text} {fault[1]}", fix)
 
 
-def _affinities(view: View, site: Site, records: list[Record]) -> Iterator[Finding]:
+def _affinities(view: View, site: Configuration, records: list[Record]) -> Iterator[Finding]:
     bound = [record for record in records if record.cores is not None]
     if view.line.states_processor or not site.is_fragment:
         for record in bound:
@@ -154,7 +154,7 @@ def _links(view: View, pairing: Pairing, version: Version) -> Iterator[Finding]:
             rows[own] = record, links
 
 
-def check_node_records(view: View, site: Site, pairing: Pairing) -> Iterator[Finding]:
+def check_node_records(view: View, site: Configuration, pairing: Pairing) -> Iterator[Finding]:
     for name in dict.fromkeys(record.name.lower() for record in view.records if record.name):
         records = view.named(name)
         yield from _consistency(name, records)

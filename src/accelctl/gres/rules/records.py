@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from accelctl.backends.slurm.syntax.gres import SHARED
+from accelctl.gres.keys import Version
 from accelctl.gres.lines import CORES_KEYS, FILE_KEYS, LINKS_KEYS, MOST_DEVICES, Record, size_of
 from accelctl.gres.rules.report import at, brief, report
-from accelctl.gres.versions import Version
 from accelctl.model.errors import did_you_mean
 from accelctl.model.finding import Finding
-from accelctl.slurm_syntax.gres import SHARED
 
 #: Each with the first release that has it.
 FLAGS = {

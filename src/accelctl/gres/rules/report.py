@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from accelctl.backends.slurm.syntax.conf import Statement
+from accelctl.model import hostlist
 from accelctl.model.finding import Finding, Severity
-from accelctl.slurm_syntax import hostlist
-from accelctl.slurm_syntax.conf import Statement
 
 Place = tuple[str | None, int | None]
 

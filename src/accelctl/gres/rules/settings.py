@@ -4,17 +4,17 @@ import os
 import re
 from collections.abc import Iterator
 
+from accelctl.backends.slurm.syntax.gres import SHARED
 from accelctl.gres.lines import MOST_DEVICES, NodeLine
 from accelctl.gres.rules.report import Place, at, brief, cited, nodes, report
 from accelctl.gres.rules.syntax import NO, YES
-from accelctl.gres.site import Cluster, Site
+from accelctl.gres.site import Cluster, Configuration
 from accelctl.gres.tree import is_not_text
 from accelctl.model.finding import Finding
 from accelctl.model.gpu import MOST_GPUS
-from accelctl.slurm_syntax.gres import SHARED
 
 
-def _place(site: Site, *keys: str) -> Place:
+def _place(site: Configuration, *keys: str) -> Place:
     """Of the first of the settings that slurm.conf has."""
     statement = next(filter(None, map(site.slurm.setting, keys)), None)
     return at(statement) if statement else (site.slurm.path, None)
@@ -137,7 +137,7 @@ def _accounting(cluster: Cluster) -> Iterator[Finding]:
             yield report("warning", "gpu-not-accounted", place, message, f"the types are: {brief(', '.join(totals))}")
 
 
-def _isolation(site: Site) -> Iterator[Finding]:
+def _isolation(site: Configuration) -> Iterator[Finding]:
     setting = site.cgroup.setting("constraindevices")
     is_read = not any(is_not_text(text or "") for text in site.cgroup.texts.values())
     if is_read and (not setting or setting.value.lower() in NO):

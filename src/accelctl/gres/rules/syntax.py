@@ -5,17 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from accelctl.backends.slurm.syntax.conf import Statement, written_key
+from accelctl.backends.slurm.syntax.gres import parse_count
 from accelctl.gres import keys
-from accelctl.gres.keys import Key
+from accelctl.gres.keys import NEWEST, Key, Version
 from accelctl.gres.lines import size_of
 from accelctl.gres.rules.report import at, brief, cited, report
-from accelctl.gres.site import Site
+from accelctl.gres.site import Configuration
 from accelctl.gres.tree import Tree, is_not_text
-from accelctl.gres.versions import NEWEST, Version
 from accelctl.model.errors import did_you_mean
 from accelctl.model.finding import Finding, Severity
-from accelctl.slurm_syntax.conf import Statement, written_key
-from accelctl.slurm_syntax.gres import parse_count
 
 _OUTCOMES = {
     "slurm.conf": "no Slurm daemon or command will start",
@@ -60,7 +59,7 @@ def _runs_on(statement: Statement, tree: Tree) -> bool:
     return bool(re.search(r"\s\S", comment or stale))
 
 
-def _includes(tree: Tree, site: Site, outcome: str) -> Iterator[Finding]:
+def _includes(tree: Tree, site: Configuration, outcome: str) -> Iterator[Finding]:
     for statement, cause in tree.failed_includes:
         message = f"Include {brief(statement.include or '')} fails, as {cause}; {outcome}"
         yield report("error", "include-fails", at(statement), message, "name one existing file, without quotes")
@@ -179,7 +178,7 @@ def _repeated(tree: Tree) -> Iterator[Finding]:
             earlier[statement.key] = statement
 
 
-def check_file(tree: Tree, kind: str, site: Site) -> Iterator[Finding]:
+def check_file(tree: Tree, kind: str, site: Configuration) -> Iterator[Finding]:
     outcome = _OUTCOMES[kind]
     yield from _encoding(tree, outcome)
     yield from _includes(tree, site, outcome)

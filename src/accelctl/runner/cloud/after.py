@@ -3,8 +3,10 @@
 import time
 from typing import List, Optional, Tuple
 
-from .. import parents, ranges
-from ..files import Json
+from ..spec import Verdict
+from ..store import ranges
+from ..system.files import Json
+from ..task import verdicts
 from . import ledger
 from .bucket import Bucket
 from .ledger import History, Ledger
@@ -39,12 +41,12 @@ class Parents:
     def __init__(self, anywhere: Bucket, awaited: List[Json]) -> None:
         self._all = [_Parent(anywhere, each) for each in awaited]
 
-    def look(self) -> Tuple[Optional[str], Optional[Json]]:
+    def look(self) -> Tuple[Optional[str], Optional[Verdict]]:
         """Why the job must still wait, or else a verdict if it is never to start."""
         left = []
         for parent in self._all:
             found = parent.look()
             if found is False:
-                return None, ledger.verdict("cancelled", parents.failure_reason(parent.id))
+                return None, verdicts.parent_failed(parent.id)
             left += [] if found else [parent.id]
         return "waiting for " + ", ".join(left) if left else None, None

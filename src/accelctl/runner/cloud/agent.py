@@ -10,18 +10,21 @@ import time
 from contextlib import suppress
 from typing import Any, Dict, List, Optional, Tuple
 
-from .. import files, inputs, peers, processes, rundir
-from ..files import Json
+from ..spec import CloudSpec, Grant, Verdict
+from ..store import inputs, rundir
+from ..system import files, processes
+from ..system.files import Json
+from ..task import ranks, verdicts
 from . import gang, ledger, machine, web, workdir
 from .attempt import Attempt, Pulse
 from .bucket import Bucket
 from .gang import Gang
-from .ledger import History, Ledger, verdict
+from .ledger import History, Ledger
 from .saves import Saver
 
 #: A preempted machine has 30 seconds. If it exited at once, Batch could spend a retry on the same machine.
 _LINGER = 45
-_SHUT_DOWN = verdict("failed", "it was preempted or its machine restarted", lost=True)
+_SHUT_DOWN = verdicts.lost("preempted", "it was preempted or its machine restarted")
 
 
 class _Leaving(BaseException):
@@ -35,7 +38,7 @@ class _Late(BaseException):
 class Agent:
     """`order` came in the start-up script: the `kind` of machine, its `hourly` price, and its `place` or `attempt`."""
 
-    def __init__(self, order: Json, session: web.Session, run: Bucket, spec: Json) -> None:
+    def __init__(self, order: Json, session: web.HttpClient, run: Bucket, spec: CloudSpec) -> None:
         self._order, self._session, self._spec = order, session, spec
         self._book, self._limits = Ledger(run), spec["cloud"]
         self._seat = machine.find_seat(session, order, spec)
@@ -54,7 +57,7 @@ class Agent:
         elif number == signal.SIGTERM or not self._spec["interactive"]:
             self._attempt.doom(_SHUT_DOWN)
 
-    def _close(self, history: History, outcome: Json) -> None:
+    def _close(self, history: History, outcome: Verdict) -> None:
         event = ledger.ending(self._spec, history, outcome, time.time())
         if not ledger.running(history):
             event.update(booted=self._since, hourly=self._order["hourly"])
@@ -101,7 +104,7 @@ class Agent:
             "host": self._seat.host,
             "hosts": [each["host"] for each in members],
             "members": [each["id"] for each in members],
-            "master": [self._seat.address, peers.free_port()],
+            "master": [self._seat.address, ranks.free_port()],
         }
 
     def _meet(self, history: History, crew: Gang, member: Json) -> Optional[Json]:
@@ -114,21 +117,25 @@ class Agent:
                 return start
             time.sleep(next(pauses))
 
-    def _variables(self, start: Json) -> Dict[str, str]:
+    def _variables(self, start: Json, given: Dict[str, str]) -> Dict[str, str]:
         if self._spec["nodes"] == 1 and self._order["kind"] != "tpu":
             return {}
         address, port = start["master"]
-        variables = peers.variables(self._seat.rank, self._spec["nodes"], address, port)
+        known = dict(given, **ranks.master_variables(address, port, given))
+        variables = ranks.variables(self._seat.rank, self._spec["nodes"], known)
         # On a TPU, JAX asks the metadata server for its peers.
         return variables if self._order["kind"] == "tpu" else dict(variables, JAX_COORDINATOR_ADDRESS=f"{address}:8482")
 
     def _make_run_dir(self, start: Json, given: Dict[str, str]) -> None:
-        spec, limit = self._spec, start["limit"]
-        warning = spec["warning"] and [spec["warning"][0], max(spec["warning"][1] - (spec["time_limit"] - limit), 1)]
-        own = dict(spec, workdir=os.path.join(self._home, "work"), retries=0, time_limit=limit, warning=warning)
-        rundir.create(self._folder, own, dict(self._variables(start), **given), True, spec["scripts"])
+        spec, workdir = self._spec, os.path.join(self._home, "work")
+        own: CloudSpec = {**spec, "workdir": workdir, "retries": 0, "time_limit": start["limit"]}
+        if spec["warning"]:
+            # Earlier attempts have used some of the time, so the warning comes that much sooner.
+            name, due = spec["warning"]
+            own["warning"] = name, max(due - (spec["time_limit"] - start["limit"]), 1)
+        rundir.create(self._folder, own, dict(self._variables(start, given), **given), True, spec["scripts"])
 
-    def _set_up(self, history: History, crew: Gang, member: Json) -> Optional[Tuple[Attempt, Json, Pulse]]:
+    def _set_up(self, history: History, crew: Gang, member: Json) -> Optional[Tuple[Attempt, Grant, Pulse]]:
         """None if the attempt is not this machine's to run."""
         patience, rank = self._limits["setup_time"], self._seat.rank
         gpus = self._gpus()
@@ -151,7 +158,7 @@ class Agent:
                 attempt = Attempt(self._session, self._book, self._spec, self._seat, start, saver, self._folder)
                 stop = web.persist(lambda: self._book.read_stop(self._seat.task), patience)
                 if stop:
-                    rundir.stop(self._folder, stop["state"], stop["reason"])
+                    rundir.stop(self._folder, stop)
                 return attempt, {"gpus": gpus, "host": self._seat.host, "attempt": start["attempt"]}, pulse
         except BaseException:
             pulse.end()
@@ -171,7 +178,8 @@ class Agent:
         except (OSError, _Late) as error:
             late = "it, or one of its other machines, was not ready within setup_time"
             cause = files.describe_os_error(error) if isinstance(error, OSError) else late
-            self._close(history, verdict("failed", f"its set-up failed on {self._seat.host}: {cause}"))
+            reason = f"its set-up failed on {self._seat.host}: {cause}"
+            self._close(history, verdicts.failed("machine-setup-failed", reason))
             return
         if ready:
             self._attempt, grant, pulse = ready
@@ -190,7 +198,7 @@ class Agent:
             # This is a new boot or a new machine. Only the former proves that its forerunner is dead.
             crew.halt(_SHUT_DOWN, time.time())
             if files.read_json(self._home + "/member.json") == start["members"][rank]:
-                crew.finish(rank, dict(_SHUT_DOWN, ran=view.beats.get(rank, 0) - start["started"]))
+                crew.finish(rank, {**_SHUT_DOWN, "ran": view.beats.get(rank, 0) - start["started"]})
             view = crew.view()
         # Whether a silent TPU worker hangs or was preempted, only its watcher can tell.
         since = 0 if self._order["kind"] == "tpu" else time.time() - self._limits["max_silence"]
@@ -217,7 +225,7 @@ class Agent:
             return False
         stop = self._book.read_stop(self._seat.task)
         if stop or time.time() > ledger.latest_start(self._spec, history) + self._limits["setup_time"]:
-            self._close(history, stop or verdict("failed", "no machine came within max_wait"))
+            self._close(history, stop or verdicts.failed("no-capacity", "no machine came within max_wait"))
             if stop and self._book.read_stop():
                 self._book.run.delete(ledger.ENVIRONMENT)
         elif self._book.run.read(ledger.OPEN) is None:
@@ -247,7 +255,7 @@ class Agent:
 
 def serve(order: Json) -> int:
     """Exits with 0 once the bucket has the last word, whatever that is, so that Batch starts nothing again."""
-    session = web.Session()
+    session = web.HttpClient()
     run = Bucket(session.exchange, order["storage"], order["run_dir"])
     spec = web.persist(lambda: run.read_json(ledger.SPEC), 600)
     if spec is None or ("place" in order and not web.persist(lambda: Ledger(run).take_place(order["place"]), 600)):

@@ -3,6 +3,7 @@
 All that talks to Google runs in threads, so that an outage cannot hold up a time limit.
 """
 
+import os
 import signal
 import subprocess
 import sys
@@ -10,19 +11,61 @@ import threading
 import time
 from contextlib import suppress
 from functools import partial
-from typing import Any, Callable, Dict, Iterator, List, Optional
+from typing import Any, Callable, Dict, Iterator, List, Optional, cast
 
-from .. import attempts, files, processes, rundir
-from ..files import Json
-from ..stack import SNAPSHOT
+from ..spec import CloudSpec, Grant, Verdict
+from ..store import attempts, rundir
+from ..store.rundir import SNAPSHOT
+from ..system import files, processes
+from ..system.files import Json
+from ..task import verdicts
 from . import gang, machine, saves, web
+from .bucket import Bucket
 from .gang import Gang
-from .ledger import Ledger, verdict
+from .ledger import Ledger
 from .machine import Seat
-from .shipping import Shipper
-from .writers import Lookout, being_written
+from .saves import Lookout, being_written
 
-PREEMPTED = verdict("failed", "it was preempted", lost=True)
+#: A piece is written anew with more in it up to this size, so that a slow log does not become thousands of objects.
+_GROWS_TO = 256 << 10
+_LARGEST = 4 << 20
+#: Google allows one write a second to a name.
+_REST = 1.1
+_LONGEST_LINE = 1 << 16
+
+
+class Shipper:
+    """With `by_lines`, a line is held back until it is whole, since other machines' pieces may come between."""
+
+    def __init__(self, run: Bucket, stem: str, path: str, by_lines: bool) -> None:
+        self._run, self._stem, self._path, self._by_lines = run, stem, path, by_lines
+        self._offset, self._piece, self._written = 0, b"", 0.0
+
+    def _news(self, is_last: bool) -> bytes:
+        if not os.path.exists(self._path):
+            return b""
+        with open(self._path, "rb") as log:
+            log.seek(self._offset + len(self._piece))
+            data = log.read(_LARGEST)
+        whole = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        holds_back = self._by_lines and len(data) - whole < _LONGEST_LINE and (len(data) == _LARGEST or not is_last)
+        return data[:whole] if holds_back else data
+
+    def ship(self, is_last: bool = False) -> None:
+        for data in iter(lambda: self._news(is_last), b""):
+            if len(self._piece) >= _GROWS_TO or time.monotonic() - self._written < _REST:
+                self._offset, self._piece = self._offset + len(self._piece), b""
+            try:
+                self._run.write(f"{self._stem}.{self._offset}", self._piece + data)
+            finally:
+                # It may have been stored though the reply was lost, so the next try must be of the same piece.
+                self._written = 0.0
+            self._piece, self._written = self._piece + data, time.monotonic()
+            if not is_last and len(data) < _LARGEST // 2:
+                return
+
+
+PREEMPTED = verdicts.lost("preempted", "it was preempted")
 _SOON_AGAIN = 3
 #: Seconds beyond the grace period, between the death of a job's first process and that of its last.
 _DYING = 5
@@ -69,7 +112,14 @@ class Attempt:
     """`folder` is a run directory on this machine, ready for the Supervisor."""
 
     def __init__(
-        self, session: web.Session, book: Ledger, spec: Json, seat: Seat, start: Json, saver: saves.Saver, folder: str
+        self,
+        session: web.HttpClient,
+        book: Ledger,
+        spec: CloudSpec,
+        seat: Seat,
+        start: Json,
+        saver: saves.Saver,
+        folder: str,
     ) -> None:
         self._session, self._book, self._spec, self._seat = session, book, spec, seat
         self._start, self._saver, self._folder = start, saver, folder
@@ -90,17 +140,17 @@ class Attempt:
         self._notes: Dict[str, bytes] = {}
         self._child: Optional[subprocess.Popen[bytes]] = None
         #: Why the command is being cut short.
-        self._cause: Optional[Json] = None
+        self._cause: Optional[Verdict] = None
         self._lookout = Lookout(spec["grace"] + _DYING)
         self._is_cut_off = False
         #: True once this machine is known to be going away.
         self.is_doomed = False
 
-    def cut_short(self, cause: Json) -> None:
+    def cut_short(self, cause: Verdict) -> None:
         """Safe in a signal handler: the loop in `_watch` does the work."""
         self._cause = self._cause or cause
 
-    def doom(self, cause: Json) -> None:
+    def doom(self, cause: Verdict) -> None:
         self.is_doomed = True
         self.cut_short(cause)
 
@@ -110,7 +160,7 @@ class Attempt:
         if cause is None and time.monotonic() >= self._next_look_out:
             self._next_look_out = time.monotonic() + self._limits["max_silence"] / 4
             ended = self._book.read(task, self._start["attempt"], "end")
-            cause = ended and ended.get("interrupted", ended)
+            cause = ended.get("interrupted", ended) if ended else None
             if cause is None and not self._is_alone and self._limits["kind"] == "batch":
                 silent = self._crew.view().silent(self._start, time.time() - self._limits["max_silence"])
                 cause = gang.went_silent(self._start, silent[0], lost=True) if silent else None
@@ -156,7 +206,7 @@ class Attempt:
             if may_be_succeeded and time.monotonic() - pulse.heard > silence / 2:
                 # The next attempt starts once this one has been silent for long enough. By then it must be dead.
                 self._is_cut_off = True
-                self.cut_short(verdict("failed", "its node lost touch with the bucket", lost=True))
+                self.cut_short(verdicts.lost("node-failed", "its node lost touch with the bucket"))
                 processes.end(processes.own_tree, 0)
             # It may be killed at any moment, as for lack of memory, and is about to be if there is a cause.
             if self._spec["outputs"] and (self._cause or time.monotonic() > min(time_is_short, next_look)):
@@ -164,26 +214,30 @@ class Attempt:
                 next_look = time.monotonic() + 1
             if self._cause and not is_told:
                 is_told = True
-                rundir.stop(self._folder, self._cause["state"], self._cause["reason"])
+                rundir.stop(self._folder, self._cause)
 
-    def _own_result(self) -> Json:
+    def _own_result(self) -> Verdict:
+        """Returns how the command ended on this machine."""
         record = rundir.read_task(self._folder, self._seat.task) or {}
         ran = record.get("ended", time.time()) - self._start["started"]
-        result: Json = {key: record[key] for key in ("state", "reason", "exit_code", "lost") if key in record}
+        kept = ("state", "cause", "reason", "exit_code", "lost")
+        result = cast(Verdict, {key: record[key] for key in kept if key in record})
         if "state" not in result:
-            result = dict(self._cause or verdict("failed", rundir.RUNNER_LOST, lost=True))
+            result = self._cause or verdicts.runner_lost()
         if result["state"] != "succeeded":
             self._heed_preemption()
-            if self.is_doomed or (self._cause and self._cause["reason"] == result["reason"]):
-                result = dict(self._cause or result, exit_code=result.get("exit_code"))
+            was_cut_short = self._cause and self._cause.get("cause") == result["cause"]
+            if self._cause and (self.is_doomed or was_cut_short):
+                result = {**self._cause, "exit_code": result.get("exit_code")}
             elif not self._is_alone and result["state"] == "failed":
-                result["reason"] = "on {} (rank {}), {}".format(self._seat.host, self._seat.rank, result["reason"])
-        return dict(result, ran=max(ran, 0))
+                result = verdicts.on_rank(result, self._seat.host, self._seat.rank)
+        return {**result, "ran": max(ran, 0)}
 
-    def _last_save(self, result: Json, chores: List[Chore]) -> Optional[str]:
+    def _last_save(self, result: Verdict, chores: List[Chore]) -> Optional[str]:
         """What went wrong, if anything did. It gets the grace period and no more."""
         grace, problems = self._limits["save_grace"], ["it took longer than save_grace"]
-        was_killed = result.get("exit_code") is None or result["exit_code"] >= 128
+        code = result.get("exit_code")
+        was_killed = code is None or code >= 128
         is_result = not attempts.may_retry(self._spec, self._start["attempt"], result)
 
         def work() -> None:
@@ -203,7 +257,7 @@ class Attempt:
         thread.join(grace)
         return next(iter(problems), None)
 
-    def run(self, grant: Json, pulse: Pulse) -> None:
+    def run(self, grant: Grant, pulse: Pulse) -> None:
         """Returns once the bucket says that this machine is done."""
         tick = self._limits["max_silence"] / 60
         files.write_json(self._folder + "/grant.json", grant, durable=False)
@@ -226,7 +280,8 @@ class Attempt:
         # Once cut off, it leaves the saves alone: they may be its successor's by now.
         problem = None if self._is_cut_off else self._last_save(result, chores)
         if problem and result["state"] == "succeeded":
-            result.update(verdict("failed", "it exited with 0, but its last save failed: " + problem), exit_code=None)
+            result.update(verdicts.failed("not-saved", "it exited with 0, but its last save failed: " + problem))
+            result["exit_code"] = None
         elif problem:
             result["reason"] += ", and its last save failed: " + problem
         web.persist(lambda: self._crew.finish(self._seat.rank, result), patience)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Dict, Iterable, Iterator, List, NamedTuple, Optional, TypeVar
 from urllib.parse import quote, urlencode
 
-from .. import files
+from ..system import files
 from .web import Exchange, Reply
 
 _T = TypeVar("_T")

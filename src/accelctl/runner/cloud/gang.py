@@ -2,9 +2,10 @@
 
 from typing import Dict, List, NamedTuple, Optional
 
-from ..files import Json
+from ..spec import Verdict
+from ..system.files import Json
+from ..task import verdicts
 from .bucket import Bucket, in_parallel
-from .ledger import verdict
 
 #: So many beats must be missed before a machine counts as silent.
 BEATS = 20
@@ -13,9 +14,9 @@ BEATS = 20
 class View(NamedTuple):
     #: By rank: when each was last heard of, and how those that have finished ended.
     beats: Dict[int, float]
-    done: Dict[int, Json]
+    done: Dict[int, Verdict]
     #: Why all are to stop: the first failure.
-    halt: Optional[Json]
+    halt: Optional[Verdict]
 
     def unfinished(self, start: Json) -> List[int]:
         return [rank for rank in range(len(start["hosts"])) if rank not in self.done]
@@ -28,14 +29,14 @@ class View(NamedTuple):
         return self.silent(start, since) == self.unfinished(start)
 
 
-def went_silent(start: Json, rank: int, lost: bool) -> Json:
+def went_silent(start: Json, rank: int, lost: bool) -> Verdict:
     host = start["hosts"][rank]
     if lost:
-        return verdict("failed", f"it was preempted or its node failed: {host} fell silent", lost=True)
-    return verdict("failed", f"its worker {host} hung: it stopped answering")
+        return verdicts.lost("preempted", f"it was preempted or its node failed: {host} fell silent")
+    return verdicts.failed("worker-hung", f"its worker {host} hung: it stopped answering")
 
 
-def outcome(start: Json, view: View, stop: Optional[Json], silence_is_loss: bool) -> Json:
+def outcome(start: Json, view: View, stop: Optional[Verdict], silence_is_loss: bool) -> Verdict:
     """Of an attempt that is over. A loss beats a failure, since the peers of a lost machine crash."""
     missing, done = view.unfinished(start), [view.done[rank] for rank in sorted(view.done)]
     heard = [view.beats.get(rank, 0) - start["started"] for rank in missing]
@@ -46,13 +47,13 @@ def outcome(start: Json, view: View, stop: Optional[Json], silence_is_loss: bool
         return {"state": "succeeded", "exit_code": 0, "ran": ran}
     chosen = stop or next((each for each in failures if each.get("lost")), failures[0])
     code = next((each["exit_code"] for each in (chosen, *done) if each.get("exit_code") is not None), None)
-    return dict(chosen, exit_code=code, ran=ran)
+    return {**chosen, "exit_code": code, "ran": ran}
 
 
 class Gang:
     def __init__(self, run: Bucket, task: int, number: int) -> None:
         self._run, self._prefix = run, f"gang/{task}.{number}."
-        self._done: Dict[int, Json] = {}
+        self._done: Dict[int, Verdict] = {}
 
     def beat(self, rank: int, member: Json) -> None:
         self._run.write_json(f"{self._prefix}{rank}.beat", member)
@@ -60,15 +61,15 @@ class Gang:
     def members(self, count: int) -> List[Json]:
         return in_parallel(lambda rank: self._run.read_json(f"{self._prefix}{rank}.beat"), range(count))
 
-    def finish(self, rank: int, result: Json) -> None:
+    def finish(self, rank: int, result: Verdict) -> None:
         self._run.create(f"{self._prefix}{rank}.done", result)
 
-    def halt(self, cause: Json, now: float) -> None:
-        self._run.create(self._prefix + "halt", dict(cause, ended=now))
+    def halt(self, verdict: Verdict, now: float) -> None:
+        self._run.create(self._prefix + "halt", dict(verdict, ended=now))
 
-    def read_halt(self) -> Optional[Json]:
-        cause: Optional[Json] = self._run.read_json(self._prefix + "halt")
-        return cause
+    def read_halt(self) -> Optional[Verdict]:
+        verdict: Optional[Verdict] = self._run.read_json(self._prefix + "halt")
+        return verdict
 
     def active_since(self, now: Optional[float]) -> Optional[float]:
         """When the attempt's TPU was first seen to exist. `now` is given if it is seen now."""

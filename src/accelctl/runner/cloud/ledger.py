@@ -7,11 +7,12 @@ after claiming.
 """
 
 import re
-import time
-from typing import Dict, Iterable, List, NamedTuple, Optional
+from typing import Any, Dict, Iterable, List, Mapping, NamedTuple, Optional, Tuple
 
-from .. import attempts, ranges
-from ..files import Json
+from ..spec import CloudSpec, Verdict, WaitCause
+from ..store import attempts, ranges, rundir
+from ..system.files import Json
+from ..task import verdicts
 from .bucket import Bucket, in_parallel
 
 VERSION = 1
@@ -21,7 +22,7 @@ OPEN = "state/job.open"
 STOP = "state/job.stop"
 SPEC, ENVIRONMENT = "spec.json", "environment.json"
 #: Why a job waits, from its watcher.
-NOTE = "note.json"
+_NOTE = "note.json"
 #: The exit code on which Batch is told to start a task again.
 AGAIN = 75
 _EVENT = re.compile(r"state/task-([0-9]+)\.([0-9]+)\.(start|end)")
@@ -32,13 +33,8 @@ History = List[Json]
 
 class Survey(NamedTuple):
     exists: bool
-    stop: Optional[Json]
+    stop: Optional[Verdict]
     histories: Dict[int, History]
-
-
-def verdict(state: str, reason: str, lost: bool = False) -> Json:
-    """`lost` marks an end that was no fault of the job's."""
-    return dict(state=state, reason=reason, **({"lost": True} if lost else {}))
 
 
 def has_result(history: History) -> bool:
@@ -58,26 +54,25 @@ def time_used(history: History) -> float:
     return float(sum(each.get("ran", 0) for each in history))
 
 
-def time_left(spec: Json, history: History) -> float:
+def time_left(spec: CloudSpec, history: History) -> float:
     """The limit is for all attempts together, unless the job asked to be started again on reaching it."""
-    return float(spec["time_limit"] - (0 if spec["retry_on_timeout"] else time_used(history)))
+    return float((spec["time_limit"] or 0) - (0 if spec["retry_on_timeout"] else time_used(history)))
 
 
-def latest_start(spec: Json, history: History) -> float:
+def latest_start(spec: CloudSpec, history: History) -> float:
     """The attempts share one allowance for waiting, so that the job's deadline holds."""
     limits = spec["cloud"]
     return float(limits["expires"] + time_used(history) + len(history) * (limits["setup_time"] + limits["save_grace"]))
 
 
-def ending(spec: Json, history: History, outcome: Json, now: float) -> Json:
+def ending(spec: CloudSpec, history: History, outcome: Verdict, now: float) -> Json:
     """What to record of the current attempt, given its `outcome`."""
     number, ran = current_number(history), outcome.get("ran", 0)
     if attempts.may_retry(spec, number, outcome):
         if time_left(spec, [*history, {"ran": ran}]) > 0:
-            cut = {"state": outcome["state"], "reason": outcome["reason"], "ended": now}
-            return {"attempt": number, "interrupted": cut, "ran": ran}
-        outcome = verdict("timeout", "it reached its time limit")
-    return dict({key: outcome[key] for key in ("state", "reason", "exit_code") if key in outcome}, ended=now, ran=ran)
+            return {"attempt": number, "interrupted": attempts.interruption(outcome, now), "ran": ran}
+        outcome = verdicts.timed_out()
+    return dict({key: value for key, value in outcome.items() if key != "lost"}, ended=now, ran=ran)
 
 
 def cost(history: History, now: float) -> float:
@@ -133,8 +128,8 @@ class Ledger:
         """The whole job, which it also is once its files have been cleaned away."""
         return self.run.read(OPEN) is None or bool(self.read_stop())
 
-    def read_stop(self, task: Optional[int] = None) -> Optional[Json]:
-        stop: Optional[Json] = self.run.read_json(STOP)
+    def read_stop(self, task: Optional[int] = None) -> Optional[Verdict]:
+        stop: Optional[Verdict] = self.run.read_json(STOP)
         return stop if stop or task is None else self.run.read_json(f"state/task-{task}.stop")
 
     def read(self, task: int, number: int, kind: str) -> Optional[Json]:
@@ -146,25 +141,36 @@ class Ledger:
         stored: Json = self.run.create(f"state/task-{task}.{number}.start", start)
         return stored
 
-    def close(self, task: int, history: History, event: Json) -> None:
+    def close(self, task: int, history: History, event: Mapping[str, Any]) -> None:
         """Ends the current attempt, unless it has moved on since `history` was read."""
         kind = "end" if running(history) else "start"
         self.run.create(f"state/task-{task}.{current_number(history)}.{kind}", event)
 
-    def conclude(self, task: int, state: str, reason: str) -> None:
+    def conclude(self, task: int, verdict: Verdict) -> None:
         """For a task whose machines are gone. A result that is already there stands."""
         history = self.history(task)
         while not has_result(history):
-            self.close(task, history, dict(verdict(state, reason), ended=time.time()))
+            self.close(task, history, rundir.stamped(verdict))
             history = self.history(task)
 
-    def stop(self, state: str, reason: str, task: Optional[int] = None) -> None:
-        event = dict(verdict(state, reason), ended=time.time())
+    def stop(self, verdict: Verdict, task: Optional[int] = None) -> None:
+        event = rundir.stamped(verdict)
         self.run.create(STOP if task is None else f"state/task-{task}.stop", event)
         if task is not None:
             history = self.history(task)
             if not has_result(history) and not running(history):
                 self.close(task, history, event)
+
+    def write_note(self, cause: WaitCause, reason: str) -> None:
+        """Says why the job waits."""
+        self.run.write_json(_NOTE, {"cause": cause, "reason": reason})
+
+    def read_note(self) -> Optional[Tuple[Optional[WaitCause], str]]:
+        """Returns the cause and the reason. The first release's watchers write only a reason."""
+        note = self.run.read_json(_NOTE)
+        if isinstance(note, dict):
+            return note["cause"], str(note["reason"])
+        return (None, str(note)) if note else None
 
     def forget_environment_if_over(self, tasks: Optional[str]) -> None:
         """The last task is looked at first, so that a no is quick."""

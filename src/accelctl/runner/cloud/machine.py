@@ -6,9 +6,11 @@ import resource
 from contextlib import suppress
 from typing import List, NamedTuple, Optional
 
-from .. import gpus, ranges
-from ..files import Json
-from .web import Session
+from ..probe import gpus
+from ..spec import CloudSpec
+from ..store import ranges
+from ..system.files import Json
+from .web import HttpClient
 
 
 class Seat(NamedTuple):
@@ -20,7 +22,7 @@ class Seat(NamedTuple):
     address: str
 
 
-def _tpu_rank(session: Session, order: Json) -> int:
+def _tpu_rank(session: HttpClient, order: Json) -> int:
     """As JAX numbers its processes."""
     worker = int(session.metadata("instance/attributes/agent-worker-number") or 0)
     if order["slices"] == 1:
@@ -31,7 +33,7 @@ def _tpu_rank(session: Session, order: Json) -> int:
     return int(int(found.group(1)) * order["workers"] + worker)
 
 
-def find_seat(session: Session, order: Json, spec: Json) -> Seat:
+def find_seat(session: HttpClient, order: Json, spec: CloudSpec) -> Seat:
     index = int(os.environ.get("BATCH_TASK_INDEX", "0"))
     task, rank = (ranges.expand(spec["tasks"])[index], 0) if spec["tasks"] else (ranges.SOLE_TASK, index)
     host = (session.metadata("instance/hostname") or os.uname().nodename).partition(".")[0]
@@ -39,7 +41,7 @@ def find_seat(session: Session, order: Json, spec: Json) -> Seat:
     return Seat(task, _tpu_rank(session, order) if order["kind"] == "tpu" else rank, host, address)
 
 
-def is_preempted(session: Session) -> bool:
+def is_preempted(session: HttpClient) -> bool:
     with suppress(OSError):
         return session.metadata("instance/preempted") == "TRUE"
     return False

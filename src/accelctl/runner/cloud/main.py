@@ -4,8 +4,8 @@ import os
 import sys
 from typing import List
 
-from .. import files
-from ..rundir import NEVER_RAN
+from ..system import files
+from ..task.verdicts import NEVER_RAN
 
 
 def _serve(role: str, order: files.Json) -> int:
@@ -29,16 +29,16 @@ def _serve(role: str, order: files.Json) -> int:
 def main(arguments: List[str]) -> int:
     role = arguments[0]
     if role == "cloud-task":
-        from .. import processes
-        from ..supervisor import Supervisor
+        from ..system import processes
+        from ..task.supervisor import Supervisor
 
         processes.stop_with_parent()
         Supervisor(arguments[1], files.read_json(arguments[1] + "/grant.json")).run(int(arguments[2]))
         return 0
     if role == "cloud-join":
-        from ..join import join
+        from ..task.join import join
 
-        return join(os.path.join(os.path.dirname(sys.argv[0]), "run"), int(arguments[1]), arguments[2:])
+        return join(os.path.join(os.path.dirname(sys.argv[0]), "run"), *arguments[1:])
     if role in ("cloud-agent", "cloud-tpu-watcher", "cloud-batch-watcher"):
         code = _serve(role, files.read_json(arguments[1]))
         sys.stderr.flush()

@@ -3,6 +3,7 @@
 Contents are stored under their digests and a generation's manifest is written last, so a save is whole or absent.
 """
 
+import glob
 import hashlib
 import os
 import re
@@ -10,11 +11,55 @@ import time
 from contextlib import suppress
 from typing import Collection, Dict, Iterable, List, Optional, Set, Tuple
 
-from .. import files, outputs, trees
-from ..files import Json
+from ..store import trees
+from ..system import files
+from ..system.files import Json
 from .bucket import Bucket, Writer, in_parallel
 from .ledger import Ledger
-from .writers import being_written
+
+
+def _writers() -> Dict[str, str]:
+    """By file, the descriptors' folder of a process that writes it. One that is appended to is a log, and left out."""
+    found = {}
+    for link in glob.glob("/proc/[0-9]*/fd/*"):
+        with suppress(OSError, IndexError):
+            if os.lstat(link).st_mode & 0o200:
+                path = os.readlink(link)
+                about = files.read_bytes(link.replace("/fd/", "/fdinfo/")) if path.startswith("/") else None
+                if about and not int(about.split(b"flags:")[1].split()[0], 8) & os.O_APPEND:
+                    found[path] = os.path.dirname(link)
+    return found
+
+
+def being_written() -> Set[str]:
+    return set(_writers())
+
+
+def _lives(descriptors: str) -> bool:
+    with suppress(OSError):
+        return bool(os.listdir(descriptors))
+    return False
+
+
+class Lookout:
+    """What a dying process lets go of is no more finished than it was, even if the rest of its job lingers."""
+
+    def __init__(self, memory: float) -> None:
+        """A writer that died more than `memory` seconds before the job did is taken to have finished."""
+        self._memory = memory
+        self._open: Dict[str, str] = {}
+        self._dropped: Dict[str, float] = {}
+        #: As of the last look. It is replaced whole, so any thread may read it.
+        self.unfinished: Set[str] = set()
+
+    def look(self, now: float) -> None:
+        before, self._open = self._open, _writers()
+        self._dropped.update((path, now) for path, writer in before.items() if not _lives(writer))
+        self._dropped = {
+            path: when for path, when in self._dropped.items() if now - when < self._memory and path not in self._open
+        }
+        self.unfinished = {*self._open, *self._dropped}
+
 
 VERSION = 1
 _MANIFEST = re.compile(r"saves/([0-9]+)\.([0-9]+)\.([0-9]+)\.([0-9]+)\.json")
@@ -63,7 +108,7 @@ def put_in_place(path: str, chunks: Iterable[bytes], digest: str, kind: str) -> 
         for chunk in chunks:
             summary.update(chunk)
             stream.write(chunk)
-    if outputs.short(summary.hexdigest()) != digest:
+    if trees.short_digest(summary.hexdigest()) != digest:
         raise Damaged(f"the stored copy of {os.path.basename(path)} is damaged")
 
 
@@ -145,7 +190,7 @@ class Saver:
                     break
                 summary.update(block)
                 writer.write(block)
-        if outputs.short(summary.hexdigest()) != digest:
+        if trees.short_digest(summary.hexdigest()) != digest:
             return False
         writer.close()
         return True
@@ -157,7 +202,7 @@ class Saver:
             before = _stamp(path)
             time.sleep(min(max(before[3] / 1e9 + _TICK - time.time(), 0), _TICK))
             stamp, digest = self._digests.get(path, (None, ""))
-            digest = digest if stamp == before else outputs.digest_of(path)
+            digest = digest if stamp == before else trees.digest_of(path)
             # A long save can meet a file that was opened after it began, and whose writer has paused.
             is_recent = before[3] / 1e9 > self._begun - 1
             if (is_recent and os.path.realpath(path) in being_written()) or _stamp(path) != before:
@@ -200,7 +245,7 @@ class Saver:
                 return self._last.get(name)
             return None if self._borrowed.get(name) == taken["digest"] else dict(taken, sent=self._sent.get(name))
 
-        walked = outputs.walk(self._workdir, self._wanted)
+        walked = trees.walk(self._workdir, self._wanted)
         entries = {each["path"]: each for each in filter(None, in_parallel(take, walked, _WIDTH))}
         entries.update(self._stand_ins(walked, suspects))
         if entries != self._last:

@@ -3,8 +3,9 @@
 import os
 from typing import Dict
 
-from ..files import Json
-from ..stack import build, snapshot
+from ..environments import build
+from ..probe import snapshot
+from ..system.files import Json
 from .bucket import Bucket
 
 VARIABLE = "ACCELCTL_STACK"

@@ -6,20 +6,24 @@ says that there is none. So a watcher that starts afresh at any point carries on
 
 from typing import List, NamedTuple, Optional
 
-from ..files import Json
+from ..spec import CloudSpec, Verdict
+from ..system.files import Json
+from ..task import verdicts
 from . import gang, ledger
 from .gang import View
-from .ledger import History, verdict
+from .ledger import History
 
 WAIT, CREATE, DELETE, CLOSE, HALT, EXIT = "wait", "create", "delete", "close", "halt", "exit"
 ATTEMPT_LABEL = "accelctl-attempt"
 #: Stands for the attempt's number in a request.
 ATTEMPT = "attempt-number"
-_NO_CAPACITY = verdict("failed", "no TPU came within max_wait")
-_OUT_OF_TIME = verdict("timeout", "it reached its time limit")
-_DELETED = verdict("cancelled", "someone deleted its TPU")
-_NOT_READY = verdict("failed", "its set-up failed: its workers were not all ready within setup_time")
-_PREEMPTED = verdict("failed", "it was preempted", lost=True)
+_NO_CAPACITY = verdicts.failed("no-capacity", "no TPU came within max_wait")
+_OUT_OF_TIME = verdicts.timed_out()
+_DELETED = verdicts.cancelled("someone deleted its TPU")
+_NOT_READY = verdicts.failed(
+    "machine-setup-failed", "its set-up failed: its workers were not all ready within setup_time"
+)
+_PREEMPTED = verdicts.lost("preempted", "it was preempted")
 
 
 class Resource(NamedTuple):
@@ -35,7 +39,7 @@ class Book(NamedTuple):
     """What the bucket says."""
 
     exists: bool
-    stop: Optional[Json]
+    stop: Optional[Verdict]
     history: History
     view: Optional[View] = None
 
@@ -55,21 +59,21 @@ class Facts(NamedTuple):
 
 class Step(NamedTuple):
     action: str
-    outcome: Optional[Json] = None
+    outcome: Optional[Verdict] = None
 
 
 def _wind_up(facts: Facts) -> Step:
     return Step(DELETE if facts.resources else EXIT if facts.is_complete else WAIT)
 
 
-def _is_overdue(spec: Json, facts: Facts) -> bool:
+def _is_overdue(spec: CloudSpec, facts: Facts) -> bool:
     """Goes by nothing that the job could alter."""
     limits = spec["cloud"]
     longest = limits["setup_time"] + spec["time_limit"] + limits["save_grace"]
     return bool(facts.now > min(limits["deadline"], (facts.active_since or facts.now) + longest))
 
 
-def _taken_away(book: Book, cause: Json) -> Step:
+def _taken_away(book: Book, cause: Verdict) -> Step:
     start = ledger.running(book.history)
     if start is None or book.view is None:
         return Step(CLOSE, book.stop or cause)
@@ -78,21 +82,22 @@ def _taken_away(book: Book, cause: Json) -> Step:
     return Step(CLOSE, gang.outcome(start, view, book.stop, silence_is_loss=bool(cause.get("lost"))))
 
 
-def _while_running(spec: Json, facts: Facts, book: Book, start: Json, view: View) -> Step:
+def _while_running(spec: CloudSpec, facts: Facts, book: Book, start: Json, view: View) -> Step:
     limits = spec["cloud"]
     since, is_loss = facts.now - limits["max_silence"], not facts.nodes_are_ready
     if view.is_over(start, since):
         return Step(CLOSE, gang.outcome(start, view, book.stop, is_loss))
     if view.silent(start, since) and not view.halt:
         return Step(HALT, gang.went_silent(start, view.silent(start, since)[0], is_loss))
-    causes = [dict(_OUT_OF_TIME, ended=start["started"] + start["limit"]), *filter(None, (view.halt, book.stop))]
+    at_limit: Verdict = {**_OUT_OF_TIME, "ended": start["started"] + start["limit"]}
+    causes = [each for each in (at_limit, view.halt, book.stop) if each]
     first = min(causes, key=lambda each: float(each["ended"]))
     if facts.now > first["ended"] + spec["grace"] + limits["save_grace"]:
         return Step(CLOSE, gang.outcome(start, view._replace(halt=first), book.stop, is_loss))
     return Step(WAIT)
 
 
-def _with_resource(spec: Json, facts: Facts, book: Book, resource: Resource) -> Step:
+def _with_resource(spec: CloudSpec, facts: Facts, book: Book, resource: Resource) -> Step:
     start = ledger.running(book.history)
     has_existed = start is not None or facts.active_since is not None
     if resource.state == "SUSPENDED" or (resource.state in ("FAILED", "DELETING") and has_existed):
@@ -113,7 +118,7 @@ def _with_resource(spec: Json, facts: Facts, book: Book, resource: Resource) -> 
     return Step(DELETE if resource.state == "FAILED" else WAIT)
 
 
-def decide(spec: Json, facts: Facts) -> Step:
+def decide(spec: CloudSpec, facts: Facts) -> Step:
     book = facts.book
     if book is None:
         return _wind_up(facts) if _is_overdue(spec, facts) else Step(WAIT)

@@ -11,13 +11,15 @@ import uuid
 from contextlib import suppress
 from typing import Dict, Optional, Tuple
 
-from .. import ranges
-from ..files import Json
+from ..spec import Verdict, WaitCause
+from ..store import ranges
+from ..system.files import Json
+from ..task import verdicts
 from . import ledger, tpu_rules, web
 from .after import Parents
 from .bucket import Bucket, in_parallel
 from .gang import Gang
-from .ledger import Ledger, verdict
+from .ledger import Ledger
 from .tpu_rules import ATTEMPT, ATTEMPT_LABEL, Book, Facts, Resource, Step
 
 _TASK = ranges.SOLE_TASK
@@ -27,7 +29,7 @@ _PASSING = re.compile(r"(?i)quota|capacity|expired|exhausted|per minute")
 class TpuWatcher:
     def __init__(self, order: Json) -> None:
         self._order, self._spec = order, order["spec"]
-        self._send = web.Session().exchange
+        self._send = web.HttpClient().exchange
         self._book = Ledger(Bucket(self._send, order["storage"], order["run_dir"]))
         self._parents = Parents(self._book.run, order["after"])
         self._offers: Dict[str, Json] = {each["zone"]: each for each in order["offers"]}
@@ -115,12 +117,12 @@ class TpuWatcher:
     def _refused(self, zone: str, said: str, is_lasting: bool) -> None:
         self._refusals[zone] = time.monotonic(), said, is_lasting and not _PASSING.search(said)
         self._asked = None
-        self._tell(f"waiting for a TPU: {zone} refused it: {said}")
+        self._tell("waiting-for-tpu", f"waiting for a TPU: {zone} refused it: {said}")
 
-    def _tell(self, note: str) -> None:
+    def _tell(self, cause: WaitCause, note: str) -> None:
         if note != self._note:
             with suppress(OSError):
-                self._book.run.write_json(ledger.NOTE, note)
+                self._book.write_note(cause, note)
                 self._note = note
 
     def _may_start(self, book: Book) -> bool:
@@ -128,7 +130,7 @@ class TpuWatcher:
         if failure:
             self._close(book, failure)
         elif reason:
-            self._tell(reason)
+            self._tell("waiting-for-parent", reason)
         return not (failure or reason)
 
     def _create(self, book: Book) -> None:
@@ -137,7 +139,7 @@ class TpuWatcher:
         hopeful = [zone for zone in self._offers if zone not in refusals or not refusals[zone][2]]
         if not hopeful:
             said = "; ".join(f"{zone}: {text}" for zone, (_, text, _) in refusals.items())
-            self._close(book, verdict("failed", "Google refused its TPU: " + said))
+            self._close(book, verdicts.failed("refused", "Google refused its TPU: " + said))
         rested = [zone for zone in hopeful if zone not in refusals or time.monotonic() - refusals[zone][0] > rest]
         if not rested:
             return
@@ -156,10 +158,10 @@ class TpuWatcher:
         reply = self._send("POST", address, text.encode(), web.JSON, (400, 403, 404, 409, 429))
         if reply.status < 400 or reply.status == 409:
             self._asked = zone, len(book.history)
-        elif "per minute" not in str(web.Refused(reply)):
-            self._refused(zone, str(web.Refused(reply)), is_lasting=reply.status != 429)
+        elif "per minute" not in str(web.HttpError(reply)):
+            self._refused(zone, str(web.HttpError(reply)), is_lasting=reply.status != 429)
 
-    def _close(self, book: Book, outcome: Json) -> None:
+    def _close(self, book: Book, outcome: Verdict) -> None:
         event = ledger.ending(self._spec, book.history, outcome, time.time())
         since = self._active.get(ledger.current_number(book.history))
         if since is not None and self._zone:
@@ -185,7 +187,7 @@ class TpuWatcher:
         elif book and step.outcome:
             self._close(book, step.outcome)
         elif book and facts.resources and not ledger.running(book.history):
-            self._tell(_waiting_for(facts.resources[0]))
+            self._tell(*_waiting_for(facts.resources[0]))
 
     def _act(self, facts: Facts) -> Step:
         try:
@@ -215,7 +217,7 @@ class TpuWatcher:
             time.sleep(next(pauses))
 
 
-def _waiting_for(resource: Resource) -> str:
+def _waiting_for(resource: Resource) -> Tuple[WaitCause, str]:
     if resource.state in ("PROVISIONING", "ACTIVE"):
-        return f"waiting for its TPU in {resource.zone} to start"
-    return f"waiting for a TPU: {resource.zone} has none to give yet"
+        return "waiting-for-resources", f"waiting for its TPU in {resource.zone} to start"
+    return "waiting-for-tpu", f"waiting for a TPU: {resource.zone} has none to give yet"

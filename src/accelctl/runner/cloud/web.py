@@ -28,7 +28,7 @@ class Reply(NamedTuple):
 Exchange = Callable[[str, str, Optional[bytes], Dict[str, str], Container[int]], Reply]
 
 
-class Refused(OSError):
+class HttpError(OSError):
     def __init__(self, reply: Reply) -> None:
         said = f"Google answered with status {reply.status}"
         with suppress(ValueError, KeyError, TypeError):
@@ -39,7 +39,7 @@ class Refused(OSError):
 
 def is_lasting(error: OSError) -> bool:
     """Whether trying again is pointless."""
-    return error.status in (400, 403, 404) if isinstance(error, Refused) else not isinstance(error, ConnectionError)
+    return error.status in (400, 403, 404) if isinstance(error, HttpError) else not isinstance(error, ConnectionError)
 
 
 def complain(error: Exception) -> None:
@@ -66,7 +66,7 @@ def persist(work: Callable[[], _T], seconds: float) -> _T:
         time.sleep(next(pause))
 
 
-class Session:
+class HttpClient:
     """Safe to share among threads. It uses no proxy."""
 
     def __init__(self) -> None:
@@ -97,12 +97,12 @@ class Session:
                 reply = send()
                 if 200 <= reply.status < 300 or reply.status in accept:
                     return reply
-                raise Refused(reply)
+                raise HttpError(reply)
             except OSError as error:
                 pause = next(left, None)
                 if pause is None or is_lasting(error):
                     raise
-                if isinstance(error, Refused) and error.status == 401:
+                if isinstance(error, HttpError) and error.status == 401:
                     self._expiry = 0
                 time.sleep(pause * (0.75 + os.urandom(1)[0] / 512))
 

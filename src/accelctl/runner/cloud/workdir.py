@@ -4,11 +4,11 @@ import os
 import shutil
 from typing import Dict, Iterator, List, Tuple
 
-from .. import trees
-from ..files import Json
+from ..store import trees
+from ..system.files import Json
 from .bucket import Bucket, Stored, encoded, in_parallel, new_md5
 from .saves import Damaged, put_in_place
-from .web import Refused
+from .web import HttpError
 
 TREE, PACK = "tree.json", "code.pack"
 
@@ -96,7 +96,7 @@ def copy_inputs(run: Bucket, folder: str, inputs: List[Tuple[str, str]]) -> List
         if not os.path.exists(copy):
             try:
                 _copy_input(run, source, copy + ".part")
-            except Refused as error:
+            except HttpError as error:
                 if error.status != 403:
                     raise
                 fix = "accelctl cloud setup --read gs://" + source.split("/")[2]

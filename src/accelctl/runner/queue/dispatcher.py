@@ -7,12 +7,68 @@ import time
 from contextlib import suppress
 from typing import Dict, List, Optional, Set
 
-from .. import files, gpus, rundir, signals
-from ..files import Json
+from ..probe import gpus
+from ..store import attempts, parents, ranges, rundir
+from ..system import files, processes, signals
+from ..system.files import Json
+from ..task import verdicts
 from . import gpu_locks, leases, spool
-from .schedule import Start, next_start
-from .waiting import CRASH_PAUSE, QueuedJob
+from .schedule import Start, Wait, next_start
 from .worker import work
+
+CRASH_PAUSE = 2.0
+
+
+class QueuedJob:
+    def __init__(self, request: Json) -> None:
+        self.request = request
+        self.run_dir: str = request["run_dir"]
+        self.tasks = ranges.expand(request["tasks"])
+        self.parents = [parent for parent in request["after"] if parent["token"] != request["token"]]
+        self.not_before = 0.0
+        self._claimed = 0
+
+    def note_crash(self) -> None:
+        """Its worker may have given a task back. The pause keeps a full disk from making a fork loop."""
+        self.not_before = time.monotonic() + CRASH_PAUSE
+        self._claimed = 0
+
+    def next_position(self, promised: Set[int]) -> Optional[int]:
+        """The place of the first task that has no owner and was not promised to a worker."""
+        if self.request["retries"] and os.path.exists(os.path.join(self.run_dir, attempts.REOPENED)):
+            files.remove(os.path.join(self.run_dir, attempts.REOPENED))
+            self._claimed = 0
+        for position in range(self._claimed, len(self.tasks)):
+            if not rundir.is_claimed(self.run_dir, self.tasks[position]):
+                if self.tasks[position] not in promised:
+                    return position
+            elif position == self._claimed:
+                self._claimed += 1
+        return None
+
+    def is_stopped(self) -> bool:
+        return rundir.read_stop(self.run_dir) is not None or not os.path.isdir(self.run_dir)
+
+    def check_parents(self, live: Set[str]) -> None:
+        """Drops the parents that have ended as required, and stops the job if one did not."""
+        for parent in list(self.parents):
+            if parent["token"] in live and not _task_has_ended(parent):
+                continue
+            if parent["needs_success"] and not parents.succeeded(parent):
+                rundir.stop(self.run_dir, verdicts.parent_failed(parent["id"]))
+                self.parents = []
+                return
+            self.parents.remove(parent)
+
+    def check_terminal(self) -> None:
+        if self.request["interactive"] and not files.is_locked(leases.terminal_lock(self.run_dir)):
+            rundir.stop(self.run_dir, verdicts.terminal_closed())
+            self.parents = []
+
+
+def _task_has_ended(parent: Json) -> bool:
+    return parent["task"] is not None and "state" in (rundir.read_task(parent["run_dir"], parent["task"]) or {})
+
 
 #: Other users' jobs and outside processes give no notice when they end.
 _TICK = 0.5
@@ -20,12 +76,13 @@ _BUSY_PROBE_INTERVAL = 2.0
 
 
 def dispatch(queue: str) -> int:
-    # A submitter who rang while we were closing relies on this second look.
+    """Serves the queue until it is empty, unless another dispatcher does."""
+    # A submitter who notified us while we were closing relies on this second look.
     while spool.live_jobs(queue):
-        lock = files.try_lock(queue + "/dispatcher.lock", os.O_RDWR | os.O_CREAT)
+        lock = files.try_lock(queue + "/dispatcher-2.lock", os.O_RDWR | os.O_CREAT)
         if lock is None:
             break
-        dispatcher = Dispatcher(queue, lock)
+        dispatcher = Dispatcher(queue, [lock, _replace_first_release(queue)])
         try:
             dispatcher.serve()
         finally:
@@ -33,38 +90,55 @@ def dispatch(queue: str) -> int:
     return 0
 
 
+def _replace_first_release(queue: str) -> int:
+    """Takes the lock that the first release's dispatcher holds, and ends that dispatcher if there is one.
+
+    A dispatcher may die at any moment without harm. Its workers are forks of it, but each leads a session.
+    """
+
+    def is_dispatcher(process: processes.ProcessEntry) -> bool:
+        is_of_queue = processes.command_line(process.pid).endswith(" dispatch " + queue)
+        return is_of_queue and process.pid != os.getpid() and not processes.is_alive(process.session)
+
+    while True:
+        lock = files.try_lock(queue + "/dispatcher.lock", os.O_RDWR | os.O_CREAT)
+        if lock is not None:
+            return lock
+        processes.send([each.pid for each in processes.living() if is_dispatcher(each)], signal.SIGTERM)
+        time.sleep(_TICK / 5)
+
+
 class Dispatcher:
-    def __init__(self, queue: str, lock: int) -> None:
+    def __init__(self, queue: str, locks: List[int]) -> None:
         self._queue = queue
-        self._lock = lock
-        self._bell = spool.listen(queue)
+        self._locks = locks
+        self._pipe = spool.listen(queue)
         self._inbox = signals.Inbox([signal.SIGCHLD])
         self._jobs: Dict[str, QueuedJob] = {}
         self._leases: Dict[str, Json] = {}
         self._workers: Dict[int, str] = {}
-        self._reasons: Dict[str, str] = {}
+        self._reasons: Dict[str, Wait] = {}
         self._busy_outside: Set[str] = set()
         self._probed = 0.0
 
     def close(self) -> None:
         self._inbox.close()
-        os.close(self._bell)
-        os.close(self._lock)
+        for descriptor in (self._pipe, *reversed(self._locks)):
+            os.close(descriptor)
 
     def serve(self) -> None:
         while spool.live_jobs(self._queue):
             try:
                 self._round()
             except OSError as error:  # most likely a full disk, which may clear
+                held_up = Wait("its queue is held up by " + files.describe_os_error(error))
                 with suppress(OSError):
-                    self._explain(
-                        dict.fromkeys(self._jobs, "its queue is held up by " + files.describe_os_error(error))
-                    )
+                    self._explain(dict.fromkeys(self._jobs, held_up))
                 time.sleep(CRASH_PAUSE)
             if self._jobs or self._leases:
-                self._inbox.wait(_TICK, [self._bell])
+                self._inbox.wait(_TICK, [self._pipe])
             with suppress(BlockingIOError):
-                os.read(self._bell, 65536)
+                os.read(self._pipe, 65536)
 
     def _round(self) -> None:
         self._reap()
@@ -78,21 +152,23 @@ class Dispatcher:
             job.check_parents(live)
             job.check_terminal()
             if job.parents:
-                reasons[token] = "waiting for " + ", ".join(parent["id"] for parent in job.parents)
+                awaited = ", ".join(parent["id"] for parent in job.parents)
+                reasons[token] = Wait("waiting for " + awaited, "waiting-for-parent")
             elif self._position(job) is not None and not job.is_stopped():
                 if job.not_before <= time.monotonic():
                     ready.append(job)
                 else:
-                    reasons[token] = f"its worker failed, and will be tried again; see {self._queue}/dispatcher.log"
+                    log = self._queue + "/dispatcher.log"
+                    reasons[token] = Wait("its worker failed, and will be tried again; see " + log)
             elif token not in running:
                 self._retire(token)
                 live.discard(token)
         reasons.update(self._start_what_fits(ready))
         self._explain(reasons)
 
-    def _explain(self, reasons: Dict[str, str]) -> None:
+    def _explain(self, reasons: Dict[str, Wait]) -> None:
         if reasons != self._reasons:
-            files.write_json(self._queue + "/reasons.json", reasons, durable=False)
+            spool.write_waits(self._queue, reasons)
             self._reasons = reasons
 
     def _reap(self) -> None:
@@ -136,7 +212,7 @@ class Dispatcher:
             self._probed = time.monotonic()
         return unlocked - self._busy_outside
 
-    def _start_what_fits(self, ready: List[QueuedJob]) -> Dict[str, str]:
+    def _start_what_fits(self, ready: List[QueuedJob]) -> Dict[str, Wait]:
         free = self._free_gpus(ready)
         while True:
             start, reasons = next_start((job.request for job in ready), list(self._leases.values()), free)
@@ -163,12 +239,13 @@ class Dispatcher:
             held.append(leases.publish(self._queue, lease))
             self._leases[lease["id"]] = lease
             if not request["interactive"]:
-                self._fork_worker(lease, job.tasks[position:], locks)
+                self._fork_worker(lease, job.tasks[position:], held, request.get("runner"))
         finally:
             gpu_locks.release(held)
         return True
 
-    def _fork_worker(self, lease: Json, tasks: List[int], locks: List[int]) -> None:
+    def _fork_worker(self, lease: Json, tasks: List[int], locks: List[int], runner: Optional[str]) -> None:
+        """Starts a worker under the runner that the job was submitted with. The last of the `locks` is the lease's."""
         pid = os.fork()
         if pid:
             self._workers[pid] = lease["token"]
@@ -177,7 +254,12 @@ class Dispatcher:
         try:
             self.close()
             os.setsid()
-            work(self._queue, lease, tasks, locks)
+            if runner and runner != sys.argv[0] and os.path.exists(runner):
+                for lock in locks:
+                    os.set_inheritable(lock, True)
+                arguments = ["work", self._queue, lease["id"], *map(str, locks[:-1])]
+                os.execv(sys.executable, [sys.executable, "-IS", runner, *arguments])
+            work(self._queue, lease, tasks, locks[:-1])
             code = 0
         except BaseException:
             sys.excepthook(*sys.exc_info())

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from typing import List, Optional
 
-from .. import files
+from ..system import files
 
 
 def _path(lock_dir: str, uuid: str) -> str:

@@ -3,8 +3,10 @@
 import os
 from typing import Dict, Optional, Set
 
-from .. import allocation, attempts, files, processes, rundir, system
-from ..files import Json
+from ..store import attempts, rundir
+from ..system import files, linux, processes
+from ..system.files import Json
+from ..task import allocation
 from . import spool
 
 _KEYS = ("id", "token", "run_dir", "first_task", "gpus", "reserved", "interactive", "boot")
@@ -13,7 +15,7 @@ _KEYS = ("id", "token", "run_dir", "first_task", "gpus", "reserved", "interactiv
 def publish(queue: str, lease: Json) -> int:
     """Makes the lease appear already locked, and returns the lock."""
     draft = spool.lease_path(queue, ".draft")
-    files.write_json(draft, dict(lease, boot=system.boot_id()), durable=False)
+    files.write_json(draft, dict(lease, boot=linux.boot_id()), durable=False)
     lock = files.try_lock(draft)
     assert lock is not None, "only the dispatcher touches the draft"
     os.rename(draft, spool.lease_path(queue, lease["id"]))
@@ -64,7 +66,7 @@ def _recover(lease: Json) -> None:
         if not record or "state" in record or record.get("by") != lease["id"] or not rundir.is_claimed(run_dir, task):
             continue
         spool.close(allocation.queue_of(run_dir, task))
-        if lease["boot"] == system.boot_id():
+        if lease["boot"] == linux.boot_id():
             _kill_orphans(run_dir, task, record.get("session"))
         attempts.settle_lost(run_dir, task)
 

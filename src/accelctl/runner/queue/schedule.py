@@ -3,7 +3,8 @@
 from itertools import combinations, islice
 from typing import Dict, Iterable, List, NamedTuple, Optional, Sequence, Set, Tuple
 
-from ..files import Json
+from ..spec import WaitCause
+from ..system.files import Json
 
 _MOST_COMBINATIONS = 20000
 _POOLED = (("cpus", "a CPU slot"), ("memory_mb", "memory"))
@@ -12,6 +13,15 @@ _POOLED = (("cpus", "a CPU slot"), ("memory_mb", "memory"))
 class Start(NamedTuple):
     token: str
     gpus: List[str]
+
+
+class Wait(NamedTuple):
+    """Why a job waits."""
+
+    reason: str
+    cause: WaitCause = "waiting-for-resources"
+    #: Those of `gpus`, `cpus` and `memory_mb` that it waits for.
+    lacks: Sequence[str] = ()
 
 
 def choose_gpus(wanted: Json, free: Set[str]) -> Optional[List[str]]:
@@ -37,7 +47,7 @@ def choose_gpus(wanted: Json, free: Set[str]) -> Optional[List[str]]:
 
 def next_start(
     ready: Iterable[Json], leases: Sequence[Json], free_gpus: Set[str]
-) -> Tuple[Optional[Start], Dict[str, str]]:
+) -> Tuple[Optional[Start], Dict[str, Wait]]:
     """The first of the jobs, taken in order, that can start; and why those before it cannot.
 
     A job that waits keeps what it waits for from later jobs, so a large job is never starved, and later jobs that
@@ -50,21 +60,22 @@ def next_start(
     for job in ready:
         token, wanted = job["token"], job["gpus"]
         if job["limit"] and sum(lease["token"] == token for lease in leases) >= job["limit"]:
-            reasons[token] = "waiting for its other tasks"
+            reasons[token] = Wait("waiting for its other tasks", "waiting-for-tasks")
             continue
         chosen = choose_gpus(wanted, free) if wanted else []
         if chosen is None:
-            reasons[token] = "waiting for " + ("a GPU" if wanted["count"] == 1 else "{} GPUs".format(wanted["count"]))
+            how_many = "a GPU" if wanted["count"] == 1 else "{} GPUs".format(wanted["count"])
+            reasons[token] = Wait("waiting for " + how_many, lacks=["gpus"])
             free -= {uuid for uuid, _ in wanted["ranks"]}
             continue
-        short = [
-            (key, words)
+        short = {
+            key: words
             for key, words in _POOLED
             if job["reserved"][key] and (key in kept or used[key] + job["reserved"][key] > job["capacity"][key])
-        ]
+        }
         if not short:
             return Start(token, chosen), reasons
-        reasons[token] = "waiting for " + " and ".join(words for _, words in short)
-        kept.update(key for key, _ in short)
+        reasons[token] = Wait("waiting for " + " and ".join(short.values()), lacks=list(short))
+        kept.update(short)
         free -= set(chosen)
     return None, reasons

@@ -9,9 +9,14 @@ import time
 from contextlib import suppress
 from typing import Dict, Optional, Set
 
-from .. import files, rundir
-from ..files import Json
+from ..store import rundir
+from ..system import files
+from ..system.files import Json
+from ..task import verdicts
+from .schedule import Wait
 
+#: The named pipes on which a dispatcher listens: this release's, and the first release's.
+_PIPE, _FIRST_PIPE = "/wake", "/bell"
 _PARENT_ENDED = "the job that it was started in has ended"
 _ENTRY_KEYS = ("token", "run_dir", "order", "tasks", "after", "interactive", "retries", "limit", "gpus", "reserved")
 
@@ -56,15 +61,19 @@ def enqueue(queue: str, request: Json, archive: Optional[str] = None) -> None:
         files.make_private_folder(folder)
     # These fail here, where the user sees it, on a file system that has no locks or named pipes.
     files.is_locked(queue)
-    _hang_bell(queue)
-    entry = dict(request, version=rundir.VERSION, order=time.time())
+    _make_pipe(queue)
+    entry = dict(request, version=rundir.VERSION, order=time.time(), runner=archive or sys.argv[0])
+    # The first release's dispatcher would run the job under its own, older runner. It never starts one that waits for
+    # itself, and later dispatchers ignore this parent.
+    itself = {"id": "a newer dispatcher", "token": request["token"], "task": None, "needs_success": False}
+    entry["after"] = [*request["after"], itself]
     files.write_json(entry_path(queue, request["token"]), entry, replace=False)
     wake(queue, archive)
 
 
 def withdraw(queue: str, token: str) -> None:
     files.remove(entry_path(queue, token))
-    _ring(queue)
+    _notify(queue)
 
 
 def close(queue: str) -> None:
@@ -72,16 +81,16 @@ def close(queue: str) -> None:
     for token in entries(queue):
         entry = read_entry(queue, token)
         if entry is not None:
-            rundir.stop(entry["run_dir"], "cancelled", _PARENT_ENDED)
+            rundir.stop(entry["run_dir"], verdicts.cancelled(_PARENT_ENDED))
             withdraw(queue, token)
 
 
-def _hang_bell(queue: str) -> None:
+def _make_pipe(queue: str) -> None:
     with suppress(FileNotFoundError):
-        if not stat.S_ISFIFO(os.lstat(queue + "/bell").st_mode):  # as a backup may restore it
-            os.unlink(queue + "/bell")
+        if not stat.S_ISFIFO(os.lstat(queue + _PIPE).st_mode):  # as a backup may restore it
+            os.unlink(queue + _PIPE)
     try:
-        os.mkfifo(queue + "/bell", 0o600)
+        os.mkfifo(queue + _PIPE, 0o600)
     except FileExistsError:
         pass
     except OSError as error:
@@ -89,47 +98,32 @@ def _hang_bell(queue: str) -> None:
 
 
 def listen(queue: str) -> int:
-    """The dispatcher's end of the bell."""
-    _hang_bell(queue)
-    return os.open(queue + "/bell", os.O_RDWR | os.O_NONBLOCK)
+    """Opens the dispatcher's end of the queue's named pipe."""
+    _make_pipe(queue)
+    return os.open(queue + _PIPE, os.O_RDWR | os.O_NONBLOCK)
 
 
-def _open_bell(queue: str) -> Optional[int]:
-    """Opening fails unless a dispatcher is listening."""
+def _notify(queue: str, name: str = _PIPE, message: bytes = b".") -> bool:
+    """Tells the dispatcher to look again. Returns False if none is listening."""
     try:
-        is_pipe = stat.S_ISFIFO(os.lstat(queue + "/bell").st_mode)
-        return os.open(queue + "/bell", os.O_WRONLY | os.O_NONBLOCK) if is_pipe else None
+        if not stat.S_ISFIFO(os.lstat(queue + name).st_mode):
+            return False
+        with open(os.open(queue + name, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as pipe:
+            pipe.write(message)
     except OSError as error:
-        if error.errno in (errno.ENXIO, errno.ENOENT):
-            return None
+        if error.errno in (errno.ENXIO, errno.ENOENT, errno.EPIPE):
+            return False
         raise
+    return True
 
 
 def has_dispatcher(queue: str) -> bool:
-    bell = _open_bell(queue)
-    if bell is not None:
-        os.close(bell)
-    return bell is not None
-
-
-def _ring(queue: str) -> bool:
-    """Tells the dispatcher to look again. False if there is none."""
-    bell = _open_bell(queue)
-    if bell is None:
-        return False
-    try:
-        with suppress(BlockingIOError):
-            os.write(bell, b".")
-    except BrokenPipeError:
-        return False
-    finally:
-        os.close(bell)
-    return True
+    return _notify(queue, _PIPE, b"") or _notify(queue, _FIRST_PIPE, b"")
 
 
 def wake(queue: str, archive: Optional[str] = None, environment: Optional[Dict[str, str]] = None) -> None:
     """Makes sure of a dispatcher. Within the runner, the archive is the one that it was started from."""
-    if _ring(queue) or not live_jobs(queue):
+    if _notify(queue) or not live_jobs(queue):
         return
     dispatcher = [sys.executable, "-IS", archive or sys.argv[0], "dispatch", queue]
     with open(queue + "/dispatcher.log", "ab") as log:
@@ -140,9 +134,18 @@ def wake(queue: str, archive: Optional[str] = None, environment: Optional[Dict[s
         )
 
 
-def reasons(queue: str) -> Dict[str, str]:
-    """Why each waiting job waits, as the dispatcher last saw it."""
+def write_waits(queue: str, waits: Dict[str, Wait]) -> None:
+    """Records why each waiting job waits."""
+    stored: Json = {token: wait.reason for token, wait in waits.items()}
+    stored["details"] = {token: [wait.cause, wait.lacks] for token, wait in waits.items()}
+    files.write_json(queue + "/reasons.json", stored, durable=False)
+
+
+def read_waits(queue: str) -> Dict[str, Wait]:
+    """Returns why each waiting job waits, as the dispatcher last saw it."""
     try:
-        return files.read_table(queue + "/reasons.json") or {}
+        stored = files.read_table(queue + "/reasons.json") or {}
     except files.Unusable:
         return {}
+    details = stored.pop("details", {})
+    return {token: Wait(reason, *details.get(token, ())) for token, reason in stored.items()}

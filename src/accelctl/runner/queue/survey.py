@@ -4,8 +4,8 @@ import os
 import time
 from typing import List
 
-from .. import gpus
-from ..files import Json
+from ..probe import gpus
+from ..system.files import Json
 from . import gpu_locks, leases, spool
 
 _DISPATCHER_START = 10.0
@@ -18,27 +18,26 @@ def observe(queue: str, archive: str, may_dispatch: bool) -> Json:
     """
     waiting = spool.entries(queue)
     running = {lease["token"] for lease in leases.living(queue).values()}
-    if (waiting or running) and not spool.has_dispatcher(queue):
-        if may_dispatch:
-            spool.wake(queue, archive)
-        elif not running and time.time() - _last_change(queue) > _DISPATCHER_START:
-            spool.close(queue)
-    return {"live": sorted(waiting | running), "reasons": spool.reasons(queue)}
+    if may_dispatch:
+        spool.wake(queue, archive)
+    elif waiting and not running and _is_abandoned(queue):
+        spool.close(queue)
+    return {"live": sorted(waiting | running), "waits": spool.read_waits(queue)}
 
 
-def _last_change(queue: str) -> float:
-    return max(os.stat(os.path.join(queue, folder)).st_mtime for folder in ("jobs", "leases"))
+def _is_abandoned(queue: str) -> bool:
+    last_change = max(os.stat(os.path.join(queue, folder)).st_mtime for folder in ("jobs", "leases"))
+    return not spool.has_dispatcher(queue) and time.time() - last_change > _DISPATCHER_START
 
 
 def load(queue: str) -> Json:
-    """What the user's running jobs have `reserved`, and the reason of each job that is `waiting`, if it has one yet."""
+    """Returns what running jobs have `reserved`, and what each `waiting` job lacks: None if that is not yet known."""
     held: List[Json] = list(leases.living(queue).values())
-    running, reasons = {lease["token"] for lease in held}, spool.reasons(queue)
+    running, waits = {lease["token"] for lease in held}, spool.read_waits(queue)
+    waiting = [token for token in spool.entries(queue) if token in waits or token not in running]
     return {
         "reserved": {key: sum(lease["reserved"][key] for lease in held) for key in ("cpus", "memory_mb")},
-        "waiting": {
-            token: reasons.get(token) for token in spool.entries(queue) if token in reasons or token not in running
-        },
+        "waiting": {token: waits[token].lacks if token in waits else None for token in waiting},
     }
 
 

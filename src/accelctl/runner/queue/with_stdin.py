@@ -6,8 +6,8 @@ import sys
 from contextlib import suppress
 from typing import Optional
 
-from .. import files
-from ..files import Json
+from ..system import files
+from ..system.files import Json
 from . import leases, spool
 
 

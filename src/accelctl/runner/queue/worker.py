@@ -1,21 +1,66 @@
 """Runs tasks under one lease."""
 
 import os
+import sys
 import time
-from typing import List
+from typing import List, Optional, cast
 
-from .. import files, rundir
-from ..files import Json
-from ..supervisor import Supervisor
-from . import gpu_locks, spool
+from ..spec import Grant, Verdict
+from ..store import ranges, rundir
+from ..system import files
+from ..system.files import Json
+from ..task import verdicts
+from ..task.supervisor import Supervisor
+from . import gpu_locks, leases, spool
+from .schedule import Wait
+
+_POLL = 0.05
+_TICKS_BEFORE_NOTICE = 20
+
+
+def _granted(queue: str, token: str) -> Optional[Json]:
+    for lease_id in spool.lease_ids(queue):
+        path = spool.lease_path(queue, lease_id)
+        # While the dispatcher holds the lease, it still holds the GPUs' locks too.
+        if spool.token_of(lease_id) == token and not files.is_locked(path):
+            lease: Optional[Json] = files.read_json(path)
+            return lease
+    return None
+
+
+def run_on_terminal(queue: str, run_dir: str) -> int:
+    request = files.read_json(run_dir + "/request.json")
+    files.try_lock(leases.terminal_lock(run_dir), os.O_RDWR | os.O_CREAT)  # held until this process ends
+    spool.enqueue(queue, request)
+    ticks = 0
+    try:
+        while rundir.read_stop(run_dir) is None:
+            lease = _granted(queue, request["token"])
+            if lease is not None:
+                locks = gpu_locks.take(request["gpus"]["lock_dir"], lease["gpus"]) if lease["gpus"] else []
+                if locks is not None:
+                    return rundir.exit_code_of(work(queue, lease, [ranges.SOLE_TASK], locks) or {})
+                files.remove(spool.lease_path(queue, lease["id"]))
+            time.sleep(_POLL)
+            ticks += 1
+            if ticks == _TICKS_BEFORE_NOTICE:
+                wait = spool.read_waits(queue).get(request["token"], Wait("waiting"))
+                print(f"accelctl: {wait.reason} (Ctrl-C gives up)", file=sys.stderr)
+            if ticks % _TICKS_BEFORE_NOTICE == 0:
+                spool.wake(queue)
+    except KeyboardInterrupt:
+        rundir.stop(run_dir, verdicts.cancelled("it was cancelled with Ctrl-C"))
+    spool.withdraw(queue, request["token"])
+    return verdicts.NEVER_RAN
+
 
 #: Short tasks of an array share a worker for this long; then the dispatcher decides again whose turn it is.
 _TURN = 1.0
 
 
-def _take_turn(supervisor: Supervisor, tasks: List[int]) -> Json:
+def _take_turn(supervisor: Supervisor, tasks: List[int]) -> Optional[Verdict]:
     turn_ends = time.monotonic() + _TURN
-    result: Json = {}
+    result = None
     for task in tasks:
         result = supervisor.run(task) or result
         if supervisor.spent or (result and time.monotonic() >= turn_ends):
@@ -23,16 +68,25 @@ def _take_turn(supervisor: Supervisor, tasks: List[int]) -> Json:
     return result
 
 
-def work(queue: str, lease: Json, tasks: List[int], locks: List[int]) -> Json:
-    """Returns the last result."""
+def work(queue: str, lease: Json, tasks: List[int], locks: List[int]) -> Optional[Verdict]:
+    """Runs tasks for one turn, gives the lease back, and returns the last result."""
     inherited = dict(os.environ)
     try:
-        result = _take_turn(Supervisor(lease["run_dir"], lease, locks), tasks)
+        result = _take_turn(Supervisor(lease["run_dir"], cast(Grant, lease), locks), tasks)
     except files.Unusable as error:
-        rundir.stop(lease["run_dir"], "failed", str(error))
-        result = {}
+        rundir.stop(lease["run_dir"], verdicts.failed("runner-failed", str(error)))
+        result = None
     gpu_locks.release(locks)
     files.remove(spool.lease_path(queue, lease["id"]))
     # If the dispatcher was killed, its successor must not look like a part of this job.
     spool.wake(queue, environment=inherited)
     return result
+
+
+def take_over(queue: str, lease_id: str, *locks: str) -> int:
+    """Works under a lease that another release's dispatcher has granted. Its lock and the GPUs' are already open."""
+    lease = files.read_json(spool.lease_path(queue, lease_id))
+    entry = spool.read_entry(queue, lease["token"])  # None once the job has been cancelled
+    tasks = ranges.expand(entry["tasks"]) if entry else []
+    work(queue, lease, [task for task in tasks if task >= lease["first_task"]], list(map(int, locks)))
+    return 0

@@ -1,9 +1,9 @@
-import { watch } from "../api.js";
+import { addressOf, watch } from "../api.js";
 import { h, show } from "../dom.js";
 import { age, money } from "../format.js";
 import { button, card, empty, failure, heading, notice, table, waiting } from "../parts.js";
 import create from "./create.js";
-import { addressOf, changeButtons, NOUNS, obstacles, sshButton, stateBadge } from "./machine_actions.js";
+import { changeButtons, NOUNS, obstacles, sshButton, stateBadge } from "./machine_actions.js";
 
 const TITLES = { tpu: "TPUs", queued: "Queued resources", vm: "VMs" };
 const keyOf = (machine) => `${addressOf(machine)}/${machine.created}`;

@@ -1,8 +1,8 @@
-import { path } from "../api.js";
+import { addressOf, path } from "../api.js";
 import { h } from "../dom.js";
 import { age, moment, money } from "../format.js";
 import { card, empty, facts, heading, live, notice, table } from "../parts.js";
-import { addressOf, changeButtons, NOUNS, obstacles, sshButton, stateBadge } from "./machine_actions.js";
+import { changeButtons, NOUNS, obstacles, sshButton, stateBadge } from "./machine_actions.js";
 
 function addresses({ networkEndpoints = [], networkInterfaces = [] }) {
   return [...networkEndpoints.map((each) => [each.ipAddress, each.accessConfig?.externalIp]),

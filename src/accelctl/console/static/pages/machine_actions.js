@@ -1,12 +1,11 @@
 // What can be done to TPUs, queued resources and VMs. The server says what applies to each, and why not.
 
-import { path, post } from "../api.js";
+import { addressOf, post } from "../api.js";
 import { h } from "../dom.js";
 import { count } from "../format.js";
 import { action, badge, confirm, field, prose } from "../parts.js";
 
 export const NOUNS = { tpu: "TPU", queued: "queued resource", vm: "VM" };
-export const addressOf = ({ kind, zone, name }) => path`${kind}/${zone}/${name}`;
 /** Google calls a stopped VM TERMINATED, which reads as gone. */
 export const stateBadge = ({ kind, state }) => badge(kind === "vm" && state === "TERMINATED" ? "STOPPED" : state);
 const VERBS = {

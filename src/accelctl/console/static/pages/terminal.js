@@ -1,11 +1,10 @@
 // A shell on one worker.
 
-import { get, secret } from "../api.js";
+import { addressOf, get, secret } from "../api.js";
 import { h, show } from "../dom.js";
 import { button, failure, waiting } from "../parts.js";
 import { FitAddon } from "../vendor/xterm-addon-fit/addon-fit.mjs";
 import { Terminal } from "../vendor/xterm/xterm.mjs";
-import { addressOf } from "./machine_actions.js";
 
 const stylesheet = new Promise((onload) => document.head.append(h("link", { rel: "stylesheet", href: "/static/vendor/xterm/xterm.css", onload })));
 

@@ -1,0 +1,85 @@
+"""One user's corner of one project: the bucket, the service accounts, and the names and labels of what is theirs."""
+
+import hashlib
+import re
+from collections.abc import Container, Mapping
+from typing import NamedTuple
+
+from accelctl.google import names
+from accelctl.google.client import Google
+from accelctl.model.errors import BadInput, Error
+from accelctl.runner.cloud.bucket import Bucket
+from accelctl.runner.cloud.web import Reply
+from accelctl.settings.cloud import CloudSettings
+
+OWNER, JOB, ROLE, DEADLINE = "accelctl-owner", "accelctl-job", "accelctl-role", "accelctl-deadline"
+
+
+class Project(NamedTuple):
+    id: str
+    account: str
+    #: Stands for the account in names and labels.
+    owner: str
+    bucket: str
+    job_account: str
+    watcher_account: str
+
+    @property
+    def root(self) -> str:
+        return f"gs://{self.bucket}/{self.owner}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.lower().encode()).hexdigest()[:12]
+
+
+def project_of(google: Google, settings: CloudSettings) -> Project:
+    """The same on every laptop of the same account."""
+    project, configured = google.project, google.config.get("core/account")
+    try:
+        account = google.credentials.account or configured
+    except Error:
+        if not configured:
+            raise
+        account = configured  # a dry run needs no login
+    if not account:
+        raise BadInput("it is not known whose Google login this is. Run `gcloud config set account ADDRESS`.")
+    owner, domain = _digest(account), ".".join(reversed(project.split(":"))) + ".iam.gserviceaccount.com"
+    return Project(
+        project,
+        account,
+        owner,
+        settings.bucket or f"accelctl-{_digest(project)}-{owner}",
+        names.checked_account(settings.service_account or f"accelctl-job-{owner}@{domain}"),
+        names.checked_account(settings.watcher_account or f"accelctl-watcher-{owner}@{domain}"),
+    )
+
+
+def name_of(token: str) -> str:
+    """Of a job's Batch job, queued resource or VM."""
+    return f"accelctl-{token}"
+
+
+def batch_watcher_name(token: str) -> str:
+    """The name of the watcher that holds a Batch job back until the jobs that it comes after have ended."""
+    return f"{name_of(token)}-after"
+
+
+def token_in(name: str) -> str | None:
+    found = re.fullmatch(r"accelctl-([0-9a-f]{16})", name)
+    return found[1] if found else None
+
+
+def labels(owner: str, token: str, role: str, deadline: float) -> dict[str, str]:
+    """`role` is job, watcher or shell."""
+    return {OWNER: owner, JOB: token, ROLE: role, DEADLINE: str(int(deadline))}
+
+
+def open_bucket(google: Google, url: str) -> Bucket:
+    def exchange(
+        method: str, address: str, body: bytes | None, headers: Mapping[str, str], accept: Container[int]
+    ) -> Reply:
+        reply = google.exchange("storage", method, address, body, headers, repeatable=True, accept=accept)
+        return Reply(reply.status, {name.lower(): value for name, value in reply.headers.items()}, reply.data)
+
+    return Bucket(exchange, google.config.endpoint("storage"), url)

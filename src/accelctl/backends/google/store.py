@@ -1,0 +1,209 @@
+"""Run directories in a bucket."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from accelctl.backends.google import boot, bucket_staging
+from accelctl.backends.google.bucket_logs import Logs
+from accelctl.google import errors
+from accelctl.model.errors import BadInput, Error, Unreachable
+from accelctl.model.progress import Progress
+from accelctl.runner.cloud import ledger, saves
+from accelctl.runner.cloud.bucket import Bucket, Writer, in_parallel
+from accelctl.runner.cloud.ledger import Ledger
+from accelctl.runner.cloud.workdir import objects_of
+from accelctl.runner.spec import Verdict
+from accelctl.runner.store import ranges, trees
+from accelctl.runner.system import files
+from accelctl.runner.system.files import Json
+from accelctl.runs import store
+from accelctl.runs.store import ByteRange, Link, NewRun, Outputs, RunStore
+from accelctl.runs.upload import blocks_of
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Turns the runner's errors into the client's."""
+    try:
+        yield
+    except ConnectionError as error:
+        raise Unreachable(str(error)) from None
+    except OSError as error:
+        raise Error(str(error)) from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise Error(f"something of accelctl's in the bucket is damaged ({error!r}).") from None
+
+
+def _newest_save(run: Bucket, manifests: list[str]) -> list[Json]:
+    for name in manifests[:-1]:
+        try:
+            return list(saves.read_manifest(run, name)["entries"])
+        except saves.Damaged:
+            continue
+    return list(saves.read_manifest(run, manifests[-1])["entries"])
+
+
+class BucketStore(RunStore):
+    ssh: tuple[str, ...] = ()
+    root = remote_name = ""
+
+    def __init__(self, bucket: Bucket) -> None:
+        self.root = self.remote_name = bucket.url
+        self._bucket = bucket
+        self._ledgers: dict[str, Ledger] = {}
+        self._logs = Logs(bucket)
+
+    def ledger(self, run_dir: str) -> Ledger:
+        return self._ledgers.setdefault(run_dir, Ledger(self._bucket.at(run_dir)))
+
+    def _check_exists(self) -> None:
+        address = self._bucket.address("").partition("/o/")[0] + "/o?maxResults=1&fields=nextPageToken"
+        if self._bucket.exchange("GET", address, None, {}, (404,)).status == 404:
+            raise BadInput(
+                f"there is no bucket gs://{self._bucket.name} for your jobs yet. Run `accelctl cloud setup`."
+            )
+
+    def resolve(self, path: str) -> str:
+        return path
+
+    def is_folder(self, path: str) -> bool:
+        return False
+
+    @_explained()
+    def input_problem(self, workdir: str | None, links: list[Link]) -> str | None:
+        for source, _ in links:
+            if not source.startswith("gs://"):
+                return f"{source} is not in a bucket; write gs://BUCKET/FOLDER:PATH"
+            try:
+                if not next(objects_of(self._bucket, source), None):
+                    return f"{source} does not exist"
+            except errors.PermissionDenied:
+                continue  # the job's account may have a right that the user lacks, and its machine checks again
+        return None
+
+    def missing(self, digests: list[str]) -> Callable[[], list[str]]:
+        def answer() -> list[str]:
+            try:
+                with _explained():
+                    return sorted(set(digests) - bucket_staging.shared_contents(self._bucket).keys())
+            except Error:  # a dry run needs no bucket and no login
+                return digests
+
+        return answer
+
+    @_explained()
+    def create(self, run: NewRun, progress: Progress) -> None:
+        self._check_exists()
+        folder = self._bucket.at(run.run_dir)
+        if run.upload:
+            bucket_staging.send(self._bucket, folder, run.upload, progress)
+        spec = {**run.spec, "version": ledger.VERSION, "scripts": run.scripts, "inputs": run.links}
+        contents = {
+            boot.RUNNER: boot.packed_runner(),
+            ledger.ENVIRONMENT: files.dumps(run.variables),
+            ledger.SPEC: files.dumps(spec),
+        }
+        in_parallel(lambda name: folder.write(name, contents[name]), contents)
+        folder.write(ledger.OPEN, b"")
+
+    @_explained()
+    def fence(self, run_dir: str, verdict: Verdict, keep_marker: bool) -> bool:
+        book = self.ledger(run_dir)
+        if book.run.read(ledger.OPEN) is not None or (keep_marker and book.run.list()):
+            book.stop(verdict)
+            if any("started" in each for history in book.survey().histories.values() for each in history):
+                book.run.delete(ledger.STOP)
+                return False
+        self._remove(run_dir, keep=ledger.STOP if keep_marker else None)
+        return True
+
+    @_explained()
+    def survey(self, known: dict[str, str]) -> dict[str, Json]:
+        def survey(run_dir: str) -> Json:
+            try:
+                found = self.ledger(run_dir).survey(ranges.expand(known[run_dir]))
+            except (Error, ValueError) as error:
+                return {"error": str(error)}
+            tasks = [[task, ledger.as_record(history, time.time())] for task, history in found.histories.items()]
+            return {"exists": found.exists or bool(found.stop), "stop": found.stop, "tasks": tasks}
+
+        return dict(zip(known, in_parallel(survey, known), strict=True))
+
+    @_explained()
+    def stop(self, run_dir: str, verdict: Verdict, task: int | None = None) -> None:
+        self.ledger(run_dir).stop(verdict, task)
+
+    @_explained()
+    def conclude(self, run_dir: str, tasks: list[int], verdict: Verdict) -> None:
+        in_parallel(lambda task: self.ledger(run_dir).conclude(task, verdict), tasks)
+
+    @_explained()
+    def forget_environment(self, run_dirs: Sequence[str]) -> None:
+        in_parallel(lambda run_dir: self._bucket.at(run_dir).delete(ledger.ENVIRONMENT), run_dirs)
+
+    @_explained()
+    def read_logs(self, run_dir: str, wanted: list[tuple[int, str, int]]) -> list[str]:
+        return self._logs.read(run_dir, wanted)
+
+    @_explained()
+    def log_tails(self, run_dir: str, task: int) -> list[str]:
+        return self._logs.tails(run_dir, task)
+
+    def scheduler_words(self, run_dir: str) -> str | None:
+        return ""
+
+    @_explained()
+    def read_json(self, run_dir: str, name: str) -> Any:
+        return self._bucket.at(run_dir).read_json(name)
+
+    def gpu_usage(self, run_dir: str, task: int, nodes: int) -> list[Json]:
+        found = in_parallel(lambda rank: self.read_json(run_dir, f"usage/{task}.{rank}"), range(nodes))
+        return [{**row, "rank": rank} for rank, rows in enumerate(found) for row in rows or ()]
+
+    @_explained()
+    def outputs(self, run_dir: str, workdir: str, wanted: list[str]) -> Outputs:
+        run = self._bucket.at(run_dir)
+        machines = dict(sorted(saves.manifests(run).items()))
+        saved = in_parallel(lambda manifests: _newest_save(run, manifests), machines.values())
+        tree = store.merged_outputs(
+            (saves.content_name(task, rank, entry.get("digest", "")), f"node{rank}" if rank else f"task{task}", entry)
+            for (task, rank), entries in zip(machines, saved, strict=True)
+            for entry in entries
+        )
+
+        @_explained()
+        def read(spans: list[ByteRange]) -> list[str]:
+            pieces = in_parallel(lambda span: run.read(tree[span[0]][0], span[1], span[2]) or b"", spans)
+            return [trees.encode(piece, level=0) for piece in pieces]
+
+        return store.as_outputs(tree, wanted, read)
+
+    @_explained()
+    def has_file(self, path: str) -> bool:
+        self._check_exists()
+        return bool(self._bucket.list(path.removeprefix(self.root + "/")))
+
+    @_explained()
+    def send_file(self, source: str, path: str, progress: Progress) -> None:
+        writer, size, done = Writer(self._bucket, path.removeprefix(self.root + "/")), os.path.getsize(source), 0
+        for block in blocks_of(source):
+            writer.write(block)
+            done += len(block)
+            progress(f"sending {os.path.basename(source)}", done, size)
+        writer.close()
+
+    @_explained()
+    def remove(self, run_dir: str) -> None:
+        self._remove(run_dir, keep=None)
+
+    def _remove(self, run_dir: str, keep: str | None) -> None:
+        run = self._bucket.at(run_dir)
+        run.delete(ledger.OPEN)
+        in_parallel(run.delete, (each.name for each in run.list() if each.name != keep))
+
+    @_explained()
+    def prune(self) -> None:
+        bucket_staging.prune(self._bucket)

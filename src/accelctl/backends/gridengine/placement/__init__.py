@@ -1,0 +1,1 @@
+"""Decides how to ask Grid Engine for a job. Pure."""

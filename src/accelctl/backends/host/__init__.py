@@ -1,0 +1,1 @@
+"""One machine, shared out by the runner's own queue."""

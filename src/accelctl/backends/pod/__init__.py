@@ -1,0 +1,1 @@
+"""A TPU that exists already, with all its workers."""

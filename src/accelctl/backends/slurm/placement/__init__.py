@@ -1,0 +1,1 @@
+"""Decides how to ask Slurm for a job. Pure."""

@@ -1,0 +1,54 @@
+"""Matches squeue's rows to our jobs. Pure."""
+
+import re
+
+from accelctl.backends.slurm import arrays
+from accelctl.backends.slurm.submission import LABEL_PATTERN
+from accelctl.backends.slurm.syntax.jobs import Row, meaning
+from accelctl.model import hostlist
+from accelctl.model.plan import Handle
+from accelctl.model.status import FINAL_STATES, Observation
+
+#: Each row with the number of the part that it belongs to.
+Rows = list[tuple[int, Row]]
+
+
+def _without_refused(rows: Rows) -> Rows:
+    """Leaves out the forms of a part that were refused before its latest was submitted."""
+    latest = {
+        part: row.job_id for part, row in sorted(rows, key=lambda each: (not each[1].was_refused, int(each[1].job_id)))
+    }
+    return [(part, row) for part, row in rows if not row.was_refused or row.job_id == latest[part]]
+
+
+def rows_by_token(rows: list[Row]) -> dict[str, Rows]:
+    found: dict[str, Rows] = {}
+    for row in rows:
+        # The last, since a folder on the script's path may look like a label too.
+        for token, part in re.findall(LABEL_PATTERN, row.text)[-1:]:
+            found.setdefault(token, []).append((int(part), row))
+    return {token: _without_refused(its) for token, its in found.items()}
+
+
+def observation(handle: Handle, rows: Rows) -> Observation:
+    layout = arrays.layout_of(handle)
+    states = tuple(
+        meaning(row.state, row.reason)._replace(
+            tasks=layout.tasks_at(part, row.indexes or layout.indexes(part)) if layout.tasks else None,
+            hosts=tuple(hostlist.expand(row.nodes)),
+        )
+        for part, row in rows
+    )
+    ids = {part: row.job_id for part, row in rows}
+    still_held = layout.parts > 1 and any(row.reason.startswith("JobHeld") for _, row in rows)
+    return Observation(states, tuple(ids[part] for part in sorted(ids)), len(ids) == layout.parts and not still_held)
+
+
+def live_ids(handle: Handle, task: int | None, rows: Rows) -> list[str]:
+    """What to give scancel for the job, or for one of its tasks."""
+    live = {(part, row.job_id) for part, row in rows if meaning(row.state, row.reason).state not in FINAL_STATES}
+    if task is None:
+        # Later parts first, or the end of one would start the next.
+        return [job_id for _, job_id in sorted(live, reverse=True)]
+    wanted, index = arrays.layout_of(handle).locate(task)
+    return [f"{job_id}_{index}" for part, job_id in live if part == wanted]

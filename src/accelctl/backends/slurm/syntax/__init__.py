@@ -1,0 +1,1 @@
+"""Reads and writes Slurm's own formats. Pure."""

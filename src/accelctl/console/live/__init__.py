@@ -1,0 +1,1 @@
+"""What a running console knows of jobs, targets and machines."""

@@ -1,0 +1,1 @@
+"""Diagnoses machines, logs and targets; installs drivers and verifies stacks."""

@@ -1,0 +1,93 @@
+"""Applies every rule to a snapshot."""
+
+from collections.abc import Iterable, Iterator
+
+from accelctl.doctor.rules import access, driver, frameworks, libraries
+from accelctl.environments.snapshot import Snapshot
+from accelctl.hardware.versions import dotted
+from accelctl.model.finding import Finding, listed
+
+#: From the card upwards, so that a cause comes before its effects.
+_RULES = (
+    driver.driver_state,
+    driver.hardware,
+    driver.fabric_manager,
+    access.allocation,
+    access.device_order,
+    access.card_modes,
+    access.tpu,
+    libraries.shell_profiles,
+    libraries.stub,
+    driver.compute_parts,
+    frameworks.python,
+    frameworks.builds_fit,
+    frameworks.libtpu,
+    libraries.shadowing,
+    libraries.missing_libraries,
+    libraries.cudnn_too_new,
+    frameworks.packages_agree,
+    libraries.mixed_wheels,
+    access.platform_setting,
+    access.memory,
+)
+_SEVERITIES = ("error", "warning", "info")
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(dict.fromkeys(findings), key=lambda finding: _SEVERITIES.index(finding.severity))
+
+
+def faults(seen: Snapshot) -> list[Finding]:
+    """The root cause first."""
+    return worst_first(finding for rule in _RULES for finding in rule(seen))
+
+
+def _accelerators(seen: Snapshot) -> Finding:
+    evidence = tuple(
+        f"toolkit: CUDA {each.cuda} in {each.path}" + (each.cudnn and f", cuDNN {each.cudnn}") for each in seen.toolkits
+    )
+    names = [f"{card.name} (compute capability {card.capability or 'unknown'})" for card in seen.cards]
+    has = [f"{names.count(name)} x {name}" for name in names] or (
+        [f"{len(seen.pci_gpus)} NVIDIA card(s)"] if seen.pci_gpus else []
+    )
+    has += [f"{seen.tpu_chips} TPU chip(s)"] if seen.tpu_chips else []
+    if has:
+        message = f"{seen.host} has {listed(has)}" + (f", with driver {seen.driver}." if seen.driver else ".")
+        return Finding("accelerators", "info", message, evidence=evidence)
+    on_login_node = seen.scheduler and "SLURM_JOB_ID" not in seen.variables
+    fix = f"To inspect a compute node: accelctl doctor --on {seen.scheduler}" if on_login_node else None
+    evidence += (seen.driver_problem,) if seen.driver_problem else ()
+    return Finding("no-accelerator", "info", f"{seen.host} has no NVIDIA GPU and no TPU.", fix, evidence=evidence)
+
+
+def summary(seen: Snapshot) -> Iterator[Finding]:
+    """What was looked at."""
+    yield _accelerators(seen)
+    found = frameworks.installed(seen)
+    builds = [f"{each.package}" + (f" for CUDA {dotted(each.cuda)}" if each.cuda else "") for each in found]
+    python = f"{seen.python} (Python {seen.python_version})"
+    if builds:
+        yield Finding("frameworks", "info", f"{python} has {listed(builds)}.")
+    elif not seen.python_problem:
+        message = f"{python} has no PyTorch, JAX or TensorFlow." if seen.python else "No Python was inspected."
+        yield Finding("no-framework", "info", message, "Name another with --python, or: accelctl stack install torch")
+
+
+def merged(on_machine: list[Finding], in_log: list[Finding]) -> list[Finding]:
+    """Where both show one fault, the machine's finding stands, since its fix is the more exact."""
+    quoted = {each.code: each.evidence for each in in_log}
+    both = [each._replace(evidence=(*each.evidence, *quoted[each.code])) for each in on_machine if each.code in quoted]
+    shown = {each.code for each in both}
+    causes = [each for each in on_machine if each.code not in shown and each.severity == "error"]
+    logged = [each for each in in_log if each.code not in shown]
+    # The log shows that the fault is real, whatever doubt the machine left.
+    confirmed = [
+        each._replace(
+            severity=min(
+                (each.severity, *(one.severity for one in in_log if one.code == each.code)), key=_SEVERITIES.index
+            )
+        )
+        for each in both
+    ]
+    rest = [each for each in on_machine if each.code not in shown and each.severity != "error"]
+    return worst_first([*confirmed, *causes, *logged, *rest])

@@ -1,0 +1,133 @@
+"""Installs NVIDIA's driver on a host, with its own package manager."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from accelctl.doctor import diagnosis
+from accelctl.environments import snapshot
+from accelctl.environments.calling import stacks_folder
+from accelctl.environments.snapshot import Snapshot
+from accelctl.hardware import drivers as rules
+from accelctl.hardware.catalogue import Catalogue
+from accelctl.hardware.cuda import Gpu
+from accelctl.hardware.drivers import Driver, System
+from accelctl.hardware.versions import numbers
+from accelctl.model.errors import Error, Unreachable, Unsatisfiable
+from accelctl.model.finding import Finding
+from accelctl.model.progress import Progress
+from accelctl.runner.probe import driver_state
+from accelctl.runner.probe import snapshot as probes
+from accelctl.runner.system import linux
+from accelctl.transport.host import Host
+
+_REBOOT_PATIENCE = 900
+_OPENING = 'export DEBIAN_FRONTEND=noninteractive PATH="$PATH:/usr/sbin:/sbin"; exec >&2; set -e'
+#: If no other module has the card, this spares a reboot.
+_LOAD = "modprobe nvidia || true"
+
+#: Shows the commands and the question, and returns only on a yes.
+Ask = Callable[[Sequence[str], str], None]
+
+
+class DriverPlan(NamedTuple):
+    driver: Driver
+    #: None are needed if a driver that new already runs.
+    commands: list[str]
+    seen: Snapshot
+
+
+def _runs(seen: Snapshot, driver: Driver) -> bool:
+    own = [each for each in seen.pci_gpus if each.holder != "vfio-pci"]
+    return len(seen.cards) >= max(len(own), 1) and numbers(seen.driver) >= (driver.branch,)
+
+
+def plan(seen: Snapshot, gpus: Sequence[Gpu]) -> DriverPlan:
+    if not gpus:
+        raise Unsatisfiable(
+            f"{seen.host} has no NVIDIA card that can be identified. If it has one, name it with --gpu."
+        )
+    driver = rules.driver_for(gpus)
+    if _runs(seen, driver):
+        return DriverPlan(driver._replace(branch=numbers(seen.driver)[0]), [], seen)
+    system = System(seen.release, seen.platform, seen.kernel, bool(seen.nvswitches))
+    driver = rules.offered(driver, system)
+    starting = ["systemctl start nvidia-fabricmanager || true"] if system.has_nvswitch else []
+    return DriverPlan(driver, [*rules.commands_for(driver, system), _LOAD, *starting], seen)
+
+
+def _as_root(host: Host, lines: Sequence[str], progress: Progress) -> None:
+    privilege = host.call(driver_state.privilege)
+    if privilege == "none":
+        raise Error("a driver needs root, and this user is not root and has no sudo. Give the commands to the admin.")
+    command = [*(["sudo"] if privilege != "root" else []), "/bin/sh", "-c", "\n".join([_OPENING, *lines])]
+    host.install_runner()
+    said: deque[str] = deque(maxlen=12)
+    if privilege == "password":
+        code = host.attach(command, {})
+    else:
+        with host.open(command, {}) as process:
+            assert process.stdin and process.stdout
+            process.stdin.close()
+            for line in process.stdout:
+                said.append("\n  " + line.decode("utf-8", "replace").rstrip()[:300])
+                progress("running the package manager", 0, None)
+        progress("running the package manager", 1, 1)
+        code = process.returncode
+    if code:
+        raise Error(
+            f"a command failed with code {code}:{''.join(said)}\nWhen the cause is removed, run the same command again."
+        )
+
+
+def _reboot(host: Host, progress: Progress) -> None:
+    before, deadline = host.call(linux.boot_id), time.monotonic() + _REBOOT_PATIENCE
+    # The pause lets the command return before the link drops.
+    _as_root(host, ["(trap '' HUP; sleep 1; reboot) >/dev/null 2>&1 </dev/null &"], lambda *_: None)
+    while time.monotonic() < deadline:
+        progress("waiting for the host to reboot", 0, None)
+        time.sleep(1)
+        with suppress(Unreachable):
+            if host.call(linux.boot_id) != before:
+                progress("waiting for the host to reboot", 1, 1)
+                return
+    raise Unreachable("the host has not come back from its reboot. When it has, run the same command again.")
+
+
+def install(host: Host, planned: DriverPlan, catalogue: Catalogue, ask: Ask, progress: Progress) -> list[Finding]:
+    """The driver works if none of the findings is an error. A remote host is rebooted, with consent, and waited for."""
+    stacks, driver, seen = stacks_folder(host.root), planned.driver, planned.seen
+
+    def look() -> Snapshot:
+        return snapshot.read(host.call(probes.take), catalogue)
+
+    pending = host.call(driver_state.pending, stacks)
+    if planned.commands and not (pending and pending["driver"] == str(driver)):
+        warning = " Secure Boot is on, so the module's key will have to be enrolled." if seen.secure_boot else ""
+        ask(planned.commands, f"These install {driver} on {seen.host}, as root.{warning} Go on?")
+        _as_root(host, planned.commands, progress)
+        host.call(driver_state.note, stacks, str(driver))
+        pending = {"rebooted": False}
+    seen = look() if planned.commands else seen
+    if not _runs(seen, driver) and pending and not pending["rebooted"]:
+        if not host.ssh:
+            message = f"The packages of {driver} are installed, and it will load at the next boot."
+            return [
+                Finding(
+                    "reboot-needed",
+                    "error",
+                    message,
+                    "sudo reboot, then run the same command again: it goes on from here.",
+                )
+            ]
+        ask(["reboot"], f"{seen.host} must reboot to load the driver, which ends all that runs there. Go on?")
+        _reboot(host, progress)
+        seen = look()
+    host.call(driver_state.note, stacks, None)
+    if _runs(seen, driver):
+        return [Finding("driver-ready", "info", f"Driver {seen.driver} runs on {seen.host}.")]
+    causes = [each for each in diagnosis.faults(seen._replace(packages=(), profiles=())) if each.severity == "error"]
+    message = f"The packages of {driver} are installed, but it does not run after the reboot."
+    return [*causes, Finding("driver-not-loaded", "error", message, "`sudo modprobe nvidia` says why.")]

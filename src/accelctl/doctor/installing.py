@@ -1,0 +1,124 @@
+"""Builds an environment on a host, verifies it, and only then makes it the one in use."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from accelctl.doctor import choosing, verifying
+from accelctl.doctor.choosing import Stated
+from accelctl.doctor.trials import DeviceResult
+from accelctl.doctor.verifying import Check, Verification
+from accelctl.environments import building, calling, machines, planning
+from accelctl.environments.building import Build, Environment
+from accelctl.environments.fit import Toolkit
+from accelctl.environments.machines import Facts
+from accelctl.environments.wanted import StackRequest, parse_stack_request
+from accelctl.hardware.versions import dotted, numbers
+from accelctl.model.errors import BadInput, Error, Unsatisfiable
+from accelctl.model.finding import Finding
+from accelctl.model.progress import Progress, ignore
+from accelctl.runner.environments import cudnn, store
+from accelctl.runner.system import files
+from accelctl.runs.host_store import HostStore
+from accelctl.settings import config
+from accelctl.transport.host import Host
+
+
+class Installation(NamedTuple):
+    environment: Environment
+    #: The link to it, which is None if it failed its verification.
+    link: str | None
+    devices: list[DeviceResult]
+    findings: list[Finding]
+
+
+def _check_archive_name(archive: str, toolkit: Toolkit) -> None:
+    """NVIDIA's names say which CUDA an archive is for, and nothing inside it does."""
+    named = re.search(r"_cuda([0-9.]*[0-9])|cudnn-([0-9]+\.[0-9])-linux", os.path.basename(archive))
+    made_for = numbers(named[1] or named[2])[: 1 if toolkit.cuda >= (11,) else 2] if named else ()
+    if made_for != toolkit.cuda[: len(made_for)]:
+        raise BadInput(
+            f"{archive} is cuDNN for CUDA {dotted(made_for)}, and {toolkit.path} is CUDA {dotted(toolkit.cuda)}."
+        )
+
+
+def unpack_cudnn(host: Host, archive: str, toolkit: Toolkit, progress: Progress) -> tuple[Toolkit, str]:
+    """The toolkit with the archive's cuDNN, and the folder there that holds it. The toolkit itself is not touched."""
+    archive = os.path.abspath(os.path.expanduser(archive))
+    if not os.path.isfile(archive):
+        raise BadInput(f"--cudnn: there is no file {archive}.")
+    _check_archive_name(archive, toolkit)
+    folder = os.path.join(calling.stacks_folder(host.root), "cudnn", building.fingerprint(archive))
+    there = f"{folder}.{os.urandom(4).hex()}.tar" if host.ssh else archive
+    if host.ssh and os.path.getsize(archive) and not host.call(files.exists, folder):
+        HostStore(host).send_file(archive, there, progress)
+    try:
+        version = host.call(cudnn.unpack, there, folder)
+    finally:
+        if host.ssh:
+            host.call(files.remove, there)
+    if not version:
+        raise BadInput(
+            f"--cudnn: {archive} is not a whole cuDNN archive for Linux (.tgz or .tar.xz, with "
+            f"cudnn.h and libcudnn.so)."
+        )
+    return toolkit._replace(cudnn=numbers(version)), folder
+
+
+def with_toolkit(host: Host, wanted: StackRequest, facts: Facts, folder: str | None, is_required: bool) -> StackRequest:
+    planning.check_wishes(wanted)
+    if not facts.machine.gpus:
+        raise BadInput("--system-cuda is for a GPU, and none was found. Name one with --gpu.")
+    toolkit = choosing.toolkit_on(host, facts, folder)
+    if toolkit is None and is_required:
+        raise Unsatisfiable(
+            f"{facts.seen.host} has no CUDA toolkit. Load its module, set CUDA_HOME, or name it with --toolkit-dir."
+        )
+    return wanted._replace(toolkit=toolkit)
+
+
+def link_for(host: Host, framework: str, link: str | None) -> str:
+    try:
+        return host.call(store.check_link, link or os.path.join(calling.stacks_folder(host.root), framework))
+    except Error as error:
+        raise BadInput(f"{error}.") from None
+
+
+def carry_out(
+    host: Host,
+    order: Build,
+    link: str,
+    verify: Callable[[Check], Verification] | None,
+    progress: Progress,
+    upgrade: bool = False,
+) -> Installation:
+    environment = building.build(host, order, progress, upgrade)
+    findings = [Finding("other-build", "warning", warning) for warning in environment.warnings]
+    plan, devices = environment.plan, []
+    if verify:
+        done = verify(Check(environment.python, plan.framework, plan.device == "cpu"))
+        devices, findings = done.devices, [*done.findings, *findings]
+        if not done.ok:
+            return Installation(environment, None, devices, findings)
+    host.call(store.put_in_use, environment.prefix, link)
+    return Installation(environment, link, devices, findings)
+
+
+def install_on(
+    host: Host,
+    framework: str,
+    packages: Sequence[str] = (),
+    stated: Stated | None = None,
+    progress: Progress = ignore,
+) -> Installation:
+    """Installs and verifies `FRAMEWORK[==VERSION]` for the host's own devices, which need a working driver.
+
+    `packages` come from `jobs.stack.requirements.gather`. If `link` is None in the result, its findings say why.
+    """
+    settings = config.load()
+    facts = choosing.for_host(host, settings, stated or Stated())
+    machines.check_buildable(facts)
+    order = building.order(host.root, parse_stack_request(framework), facts, packages)
+    link = link_for(host, order.plan.framework, None)
+    return carry_out(host, order, link, lambda check: verifying.on_host(host, settings, check, progress), progress)

@@ -1,0 +1,171 @@
+"""The card, the kernel module and the driver's libraries."""
+
+import re
+from collections.abc import Iterator
+
+from accelctl.doctor import messages
+from accelctl.environments import fit
+from accelctl.environments.snapshot import Snapshot
+from accelctl.hardware import toolkits
+from accelctl.hardware.versions import dotted, numbers
+from accelctl.model.finding import Finding, Severity
+
+_INSTALL = "accelctl stack install --driver"
+_MERE_SYMPTOMS = ("driver-not-loaded", "driver-missing", "devices-hidden", "illegal-memory-access")
+_DRIVER_LIBRARIES = ("libcuda.so.1", "libnvidia-ml.so.1")
+
+
+def known(code: str, *evidence: str, severity: Severity = "error") -> Finding:
+    """In the words that the same fault gets in a log."""
+    message, fix = messages.advice(code)
+    return Finding(code, severity, message, fix, evidence=tuple(filter(None, evidence)))
+
+
+def _has_driver_files(seen: Snapshot) -> bool:
+    real = [each for each in seen.libraries if each.name in _DRIVER_LIBRARIES and not each.stub]
+    return bool(real or seen.driver_problem or seen.kernels_with_module)
+
+
+def _unsuited_module(seen: Snapshot) -> Iterator[Finding]:
+    """Looks at every card on the bus, since a driver does not list those that it cannot run."""
+    if len(seen.cards) >= len(seen.pci_gpus):
+        return
+    library = seen.library("libcuda.so.1")
+    version = seen.module or (dotted(library.driver) if library else "")
+    severity: Severity = "warning" if seen.cards else "error"
+    for gpu in seen._replace(cards=()).gpus:
+        generation = toolkits.generation(gpu.capability)
+        has = "open" if seen.module_is_open else "proprietary"
+        if version and (conflict := fit.driver_conflict(gpu, version)):
+            yield Finding("driver-lacks-gpu", severity, f"The {conflict}.", _INSTALL)
+        elif seen.module and generation and generation.modules not in ("either", has):
+            message = f"The {gpu} needs the {generation.modules} kernel module, and the {has} one is loaded."
+            yield Finding("wrong-module-flavour", severity, message, _INSTALL)
+
+
+def _taken_cards(seen: Snapshot) -> Iterator[Finding]:
+    taken = [each for each in seen.pci_gpus if each.holder not in ("", "nvidia")]
+    evidence = [f"{each.address} is bound to {each.holder}" for each in taken]
+    if not taken and not seen.cards and "nouveau" in seen.modules_loaded and "nvidia" not in seen.modules_loaded:
+        evidence = ["nouveau is loaded, and nvidia is not"]
+    if evidence:
+        yield known("other-kernel-driver-bound", *evidence, severity="warning" if seen.cards else "error")
+
+
+def _mismatch(seen: Snapshot) -> Iterator[Finding]:
+    module = numbers(seen.module or seen.driver)
+    for library in filter(None, map(seen.library, _DRIVER_LIBRARIES)):
+        if not module or library.driver in ((), module) or library.stub:
+            continue
+        evidence = (f"the kernel module is {seen.module or seen.driver}", f"{library.path} is {library.real}")
+        if library.driver == seen.lent_driver:
+            if any(re.search("GeForce|TITAN", card.name) for card in seen.cards):
+                yield known("forward-compatibility-unsupported", *evidence)
+            continue
+        finding = known("driver-library-mismatch", *evidence, seen.driver_problem)
+        if library.origin == "LD_LIBRARY_PATH" and seen.cards:
+            message = "LD_LIBRARY_PATH puts a driver library of another version before the machine's own."
+            finding = finding._replace(message=message, fix=f"Remove {library.folder} from LD_LIBRARY_PATH.")
+        yield finding
+        return
+
+
+def _unloaded_module(seen: Snapshot) -> Iterator[Finding]:
+    card = f"the PCI bus has {len(seen.pci_gpus)} NVIDIA card(s), and the nvidia module is not loaded"
+    if not _has_driver_files(seen):
+        yield Finding("driver-missing", "error", "No NVIDIA driver is installed.", _INSTALL, evidence=(card,))
+    elif seen.kernels_with_module and seen.kernel not in seen.kernels_with_module:
+        built = f"it is built for {', '.join(seen.kernels_with_module)}, and the kernel is {seen.kernel}"
+        yield known("kernel-module-missing", card, built)
+    elif seen.secure_boot:
+        yield known("secure-boot", card, "Secure Boot is on")
+    elif not seen.kernels_with_module:
+        yield known("kernel-module-missing", card, f"/lib/modules/{seen.kernel} has no nvidia.ko")
+    else:
+        message = "NVIDIA's kernel module is installed but not loaded."
+        yield Finding("driver-not-loaded", "error", message, "sudo modprobe nvidia", evidence=(card,))
+
+
+def _told(seen: Snapshot) -> list[Finding]:
+    """What the driver and the kernel say. With no card or no driver, the kernel's complaints are of something else."""
+    logged = seen.kernel_log if seen.cards or (seen.pci_gpus and _has_driver_files(seen)) else ()
+    said = "\n".join((*logged, seen.driver_problem)).strip()
+    return [each for each in messages.recognise(said) if each.code not in _MERE_SYMPTOMS] if said else []
+
+
+def is_hidden_by_scheduler(seen: Snapshot) -> bool:
+    return "SLURM_JOB_ID" in seen.variables and not seen.cards and bool(seen.module)
+
+
+def _silent_driver(seen: Snapshot) -> Iterator[Finding]:
+    """The module is loaded, yet no card is listed."""
+    evidence = tuple(filter(None, (f"the kernel module is {seen.module}", seen.driver_problem)))
+    if not seen.library("libnvidia-ml.so.1") and not seen.driver_problem:
+        message = "The kernel module is loaded, but the driver's libraries are absent, as in a container without them."
+        fix = f"Start the container with --gpus all (Apptainer: --nv). Outside one: {_INSTALL}"
+        yield Finding("driver-missing", "error", message, fix, evidence=evidence)
+    else:
+        message = "The driver is loaded, but lists no GPU."
+        fix = "`sudo dmesg | grep NVRM` says why. In a container, start it with --gpus all."
+        yield Finding("driver-not-answering", "error", message, fix, evidence=evidence)
+
+
+def driver_state(seen: Snapshot) -> Iterator[Finding]:
+    found = [*_taken_cards(seen), *_unsuited_module(seen), *_mismatch(seen)]
+    if seen.cards or any(each.severity == "error" for each in found):
+        yield from found
+    elif is_hidden_by_scheduler(seen) and "mismatch" not in seen.driver_problem:
+        return
+    elif seen.forbidden_files and seen.module:
+        yield known("device-permission", "cannot open " + " ".join(seen.forbidden_files))
+    elif told := _told(seen):
+        yield from told
+    elif seen.pci_gpus:
+        yield from _silent_driver(seen) if seen.module else _unloaded_module(seen)
+
+
+def hardware(seen: Snapshot) -> Iterator[Finding]:
+    """Faults of cards that the driver does list, or of one among them that it has lost."""
+    if not seen.cards:
+        return
+    evidence = [
+        f"GPU {each.number} has {each.ecc_errors} uncorrectable ECC error(s)"
+        for each in seen.visible_cards
+        if each.ecc_errors
+    ]
+    evidence += [f"GPU {each.number} failed to remap a memory row" for each in seen.visible_cards if each.remap_failed]
+    logged = [each for each in _told(seen) if each.code == "hardware-fault"]
+    if evidence or logged:
+        # The log may be of another card, or from before a reset.
+        severity: Severity = "error" if evidence or seen.driver_problem else "warning"
+        yield known(
+            "hardware-fault", *evidence, *(line for each in logged for line in each.evidence), severity=severity
+        )
+
+
+def fabric_manager(seen: Snapshot) -> Iterator[Finding]:
+    if seen.nvswitches and (seen.cards or seen.module) and not seen.fabric_manager:
+        finding = known("fabric-manager", f"there are {seen.nvswitches} NVSwitch(es), and no nv-fabricmanager process")
+        unsure = (
+            "Other users' processes are hidden here, so Fabric Manager, which NVSwitch needs, could not be checked."
+        )
+        yield finding if seen.sees_all_processes else finding._replace(severity="info", message=unsure)
+
+
+def compute_parts(seen: Snapshot) -> Iterator[Finding]:
+    """nvidia-smi works without these, and CUDA does not."""
+    if not seen.cards or not seen.module:
+        return
+    if not seen.library("libcuda.so.1"):
+        message = "nvidia-smi works, but the driver's libcuda.so.1, which CUDA needs, is not on the library path."
+        fix = f"In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility. Outside one: {_INSTALL}"
+        yield Finding("driver-missing", "error", message, fix)
+    if (
+        "/dev/nvidiactl" in seen.device_files
+        and "/dev/nvidia-uvm" not in seen.device_files
+        and not seen.has_nvidia_modprobe
+    ):
+        message = "/dev/nvidia-uvm is absent, and there is no nvidia-modprobe to create it."
+        yield Finding(
+            "uvm-unavailable", "warning", message, "Install nvidia-modprobe, then: sudo nvidia-modprobe -u -c0"
+        )

@@ -1,0 +1,1 @@
+"""What a job runs in: stacks, requirements, modules and set-up lines."""

@@ -1,0 +1,1 @@
+"""Reads and changes a real cluster's GPU configuration."""

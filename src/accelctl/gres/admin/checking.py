@@ -1,0 +1,141 @@
+"""Gathers what `gres check` judges: the files, and perhaps an inventory or the running cluster."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+from accelctl.gres import lines
+from accelctl.gres.admin import discovery, sites
+from accelctl.gres.admin.access import Control, controllers_of
+from accelctl.gres.admin.hosts import Fleet, connect
+from accelctl.gres.check import check
+from accelctl.gres.inventory import Hardware, Inventory
+from accelctl.gres.keys import Version
+from accelctl.gres.rules.live import Observed, device_files
+from accelctl.gres.site import Cluster, Configuration, read_cluster
+from accelctl.gres.tree import Tree
+from accelctl.hardware import catalogue
+from accelctl.model.errors import BadInput, Error, Unreachable
+from accelctl.model.finding import Finding
+from accelctl.model.progress import Progress, ignore
+from accelctl.runner.admin import slurm_admin
+from accelctl.settings.config import Settings
+from accelctl.transport.host import LocalHost
+from accelctl.transport.remote import RemoteHost
+
+
+class Checked(NamedTuple):
+    findings: list[Finding]
+    version: Version
+    gpu_totals: dict[str, int]
+    #: By node, what the inventory's sources cannot tell, and so was not compared.
+    unknowns: dict[str, list[str]]
+
+
+class _Visit(NamedTuple):
+    #: Or why it is not known.
+    hardware: Hardware | str
+    own_gres: Tree | None
+    is_stale: bool
+    bad_files: dict[str, str]
+
+
+def _meaning(tree: Tree) -> list[object]:
+    return [(each.pairs, each.rest) for each in tree.statements if each.include is None]
+
+
+def _visit_nodes(cluster: Cluster, observed: Observed, progress: Progress) -> tuple[Cluster, Inventory, Observed]:
+    site, views = cluster.site, cluster.by_node()
+    expected = sites.digests_of(site)
+
+    def visit(name: str, host: RemoteHost) -> _Visit:
+        path = sites.find_copy(host, site)
+        # A folder that the node does not have is a draft, which is compared with the hardware alone.
+        copy = sites.read_copy(host, site, expected, path) if path == site.slurm.path and not site.own_gres else None
+        own = sites.labelled(copy.gres, name) if copy and _meaning(copy.gres) != _meaning(site.gres) else None
+        is_stale = bool(copy and copy.slurm is not site.slurm and _meaning(copy.slurm) != _meaning(site.slurm))
+        records = (
+            [each for each in lines.records(own) if name in (each.hosts or [name])] if own else views[name].records
+        )
+        bad = host.call(slurm_admin.bad_devices, device_files(records, cluster.gres_types))
+        try:
+            return _Visit(discovery.survey(host), own, is_stale, bad)
+        except Error as error:
+            return _Visit(str(error), own, is_stale, bad)
+
+    static = [name for name, view in views.items() if view.line.state not in ("CLOUD", "FUTURE")]
+    running = [name for name in views if name in observed.states and not observed.states[name].is_off]
+    names = static if observed.silence else running
+    with closing(Fleet(progress)) as fleet:
+        visits, errors = fleet.each(f"reading {len(names):,} node(s)", names, visit)
+    silent = {name: each.hardware for name, each in visits.items() if isinstance(each.hardware, str)}
+    inventory = Inventory(
+        {name: each.hardware for name, each in visits.items() if not isinstance(each.hardware, str)},
+        {**silent, **{name: str(error) for name, error in errors.items()}},
+    )
+    stale = frozenset(name for name, each in visits.items() if each.is_stale)
+    if own := {name: each.own_gres for name, each in visits.items() if each.own_gres}:
+        cluster = read_cluster(site._replace(own_gres=own))
+    return (
+        cluster,
+        inventory,
+        observed._replace(bad_files={name: each.bad_files for name, each in visits.items()}, stale=stale),
+    )
+
+
+def _asked(control: Control, site: Configuration, version: str | None) -> tuple[Configuration, Observed]:
+    """A controller that is down may be so because of these very files, so the check goes on."""
+    try:
+        return site._replace(version=sites.version_for(version, control.version())), Observed(control.states())
+    except Unreachable as error:
+        return site, Observed({}, silence=str(error))
+
+
+def _live_site(settings: Settings, directory: str | None, version: str | None) -> tuple[Configuration, Observed]:
+    destination, assumed = settings.gres.get("controller"), sites.version_for(version)
+    draft = (
+        sites.load_folder(os.path.abspath(sites.find_config(directory)), assumed)
+        if directory or not destination
+        else None
+    )
+    if draft and not destination:
+        # Only a whole slurm.conf leads to a controller.
+        path = draft.slurm.path if controllers_of(draft.slurm) else sites.find_config(None)
+        return _asked(Control(LocalHost(settings.state_dir), path), draft, version)
+    with closing(connect(str(destination))) as host:
+        if (found := host.call(slurm_admin.locate)) is None:
+            raise BadInput(f"{destination} has no Slurm configuration. Correct the setting controller under [gres].")
+        return _asked(Control(host, found), draft or sites.load_site(found, assumed, sites.reader_on(host)), version)
+
+
+def _only_node(cluster: Cluster) -> str | None:
+    names = [name for view in cluster.views if view.line.counts("gpu") for name in view.names] or list(
+        cluster.by_node()
+    )
+    return names[0] if len(names) == 1 else None
+
+
+def check_site(
+    settings: Settings,
+    directory: str | None,
+    version: str | None = None,
+    inventories: Sequence[str] = (),
+    live: bool = False,
+    progress: Progress = ignore,
+) -> Checked:
+    if live and inventories:
+        raise BadInput("a live check reads the nodes themselves, so it takes no inventory. Give one or the other.")
+    observed = None
+    if live:
+        site, answered = _live_site(settings, directory, version)
+        cluster, inventory, observed = _visit_nodes(read_cluster(site), answered, progress)
+    else:
+        path = sites.find_config(directory)
+        stated = version if version is not None else sites.generated_for(path)
+        cluster = read_cluster(sites.load_folder(path, sites.version_for(stated)))
+        inventory = discovery.read_files(inventories, _only_node(cluster))
+        if stated is None and (surveyed := discovery.slurm_version_of(inventory)):
+            cluster = read_cluster(cluster.site._replace(version=sites.version_for(surveyed)))
+    findings = check(cluster, catalogue.load(settings), inventory, observed)
+    return Checked(findings, cluster.site.version, cluster.gpu_totals(), inventory.unknowns())

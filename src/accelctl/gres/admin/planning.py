@@ -1,0 +1,252 @@
+"""Works out what an apply would change, and makes sure beforehand that it can."""
+
+import os
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from accelctl.gres import editing, impact, tree
+from accelctl.gres.admin import backups, sites
+from accelctl.gres.admin.access import Admin, controllers_of
+from accelctl.gres.admin.backups import Backup, Change
+from accelctl.gres.admin.hosts import failure_of
+from accelctl.gres.admin.sites import Copy
+from accelctl.gres.check import check
+from accelctl.gres.desired import read_wishes
+from accelctl.gres.keys import parse_version
+from accelctl.gres.merging import merge_cgroup, merge_gres, merge_slurm
+from accelctl.gres.rules.live import Observed, declared_resources, device_files
+from accelctl.gres.rules.reload import check_node_sets, check_reload
+from accelctl.gres.rules.report import nodes
+from accelctl.gres.site import Cluster, Configuration, read_cluster
+from accelctl.gres.tree import Tree
+from accelctl.hardware import catalogue
+from accelctl.model.errors import BadInput, Error
+from accelctl.model.finding import Finding
+from accelctl.runner.admin import slurm_admin
+from accelctl.settings.config import Settings
+from accelctl.transport.remote import RemoteHost
+
+#: With one of these, the generated files cannot be taken at their word.
+_UNREADABLE = ("syntax", "file-encoding", "odd-character", "include-fails", "host-list", "unknown-key", "name-missing")
+
+
+class Request(NamedTuple):
+    #: The generated files.
+    folder: str
+    only: set[str] | None = None
+    skipped: Collection[str] = ()
+
+
+class Plan(NamedTuple):
+    changes: list[Change]
+    #: Of the configuration as it would be.
+    findings: list[Finding]
+    notes: list[str]
+    #: None for a patch.
+    backup: Backup | None = None
+    #: By host, the digest of every file that was read.
+    digests: Mapping[str, Mapping[str, str | None]] = {}
+    #: By node, the slurm.conf on which to try `slurmd -G`.
+    configs: Mapping[str, str] = {}
+    #: As the controller will read it; None for a patch.
+    slurm: Tree | None = None
+
+
+class _Merger:
+    """Merges one proposal into any host's files. Hosts with the same files are merged once."""
+
+    def __init__(self, settings: Settings, request: Request, site: Configuration) -> None:
+        self.catalogue = catalogue.load(settings)
+        self.proposal = read_cluster(sites.load_folder(sites.find_config(request.folder), site.version))
+        for finding in check(self.proposal, self.catalogue):
+            if finding.code in _UNREADABLE and finding.severity == "error":
+                raise BadInput(
+                    f"{finding.file}:{finding.line}: {finding.message}. See `accelctl gres check {request.folder}`."
+                )
+        self.current = read_cluster(site)
+        self.wishes, self.notes = read_wishes(self.proposal, self.current, request.only)
+        self.is_per_node = bool(self.proposal.site.own_gres)
+        if self.is_per_node and site.is_configless:
+            raise BadInput("a configless cluster sends one gres.conf to every node. Generate without --per-node.")
+        self._done: dict[tuple[int, str | None], tuple[Tree, Tree]] = {}
+
+    def _merged(self, old: Tree, kind: str, folder: str, owner: str | None = None) -> Tree:
+        if (id(old), owner) not in self._done:
+            if kind == "slurm":
+                texts = merge_slurm(old, self.wishes, self.catalogue)
+            elif kind == "gres":
+                texts = merge_gres(old, self.current, self.wishes, owner)
+            else:
+                texts = merge_cgroup(old, self.proposal.site.cgroup)
+            self._done[id(old), owner] = old, tree.edited(old, texts, folder)
+        return self._done[id(old), owner][1]
+
+    def gres(self, old: Tree, node: str | None, folder: str) -> Tree:
+        """A gres.conf of its own is left alone on a node for which nothing is wanted."""
+        is_own = self.is_per_node or old.texts != self.current.site.gres.texts
+        if is_own and node not in self.wishes:
+            return old
+        return self._merged(old, "gres", folder, node if self.is_per_node else None)
+
+    def copy(self, old: Copy, node: str | None) -> Copy:
+        folder = os.path.dirname(old.slurm.path)
+        slurm, cgroup = self._merged(old.slurm, "slurm", folder), self._merged(old.cgroup, "cgroup", folder)
+        return Copy(slurm, self.gres(old.gres, node, folder), cgroup)
+
+
+def _changes(host: str, old: Collection[Tree], new: Collection[Tree]) -> list[Change]:
+    return [
+        Change(host, path, before.texts.get(path), text)
+        for before, after in zip(old, new, strict=True)
+        for path, text in after.texts.items()
+        if text != before.texts.get(path)
+    ]
+
+
+def plan_patch(settings: Settings, request: Request, config: str | None, version: str | None) -> Plan:
+    """From a folder on this machine. It needs neither Slurm nor the nodes."""
+    stated = version if version is not None else sites.generated_for(os.path.join(request.folder, "slurm.conf"))
+    site = sites.load_folder(sites.find_config(config), sites.version_for(stated))
+    merger = _Merger(settings, request, site)
+    own = dict(site.own_gres)
+    for name in merger.wishes if merger.is_per_node else ():
+        own[name] = own.get(name) or tree.load(sites.own_gres_path(site.folder, name), sites.read_here, site.folder)
+    old = Copy(site.slurm, site.gres, site.cgroup)
+    new, new_own = merger.copy(old, None), {name: merger.gres(each, name, site.folder) for name, each in own.items()}
+    changes = _changes("", [*old, *own.values()], [*new, *new_own.values()])
+    after = read_cluster(site._replace(**new._asdict(), own_gres=new_own))
+    findings = [*check(after, merger.catalogue), *check_node_sets(merger.current, after)]
+    return Plan(changes, findings, merger.notes + impact.felt_by_users(merger.current, after))
+
+
+def diff_of(changes: Collection[Change], folder: str, with_hosts: bool) -> str:
+    """A change that several hosts have in common is shown once."""
+    groups: dict[tuple[str, str | None, str | None], list[str]] = {}
+    for change in changes:
+        groups.setdefault((change.path, change.before, change.after), []).append(change.host)
+    parts = []
+    for (path, before, after), hosts in groups.items():
+        name = os.path.relpath(path, folder or ".")
+        parts += [f"On {nodes(hosts)}:\n"] if with_hosts else []
+        parts.append(editing.unified(os.path.abspath(path) if name.startswith("..") else name, before, after))
+    return "".join(parts)
+
+
+def _read_copies(
+    admin: Admin, site: Configuration, names: list[str]
+) -> tuple[dict[str, Copy], dict[str, dict[str, str]]]:
+    """Each host's files and their identities. A host that has its files from the controller is left out."""
+    expected = sites.digests_of(site)
+
+    def read(name: str, host: RemoteHost) -> tuple[Copy, dict[str, str]] | None:
+        if (path := admin.config if name == admin.name else sites.find_copy(host, site)) is None:
+            if site.is_configless:
+                return None
+            raise Error("it has no slurm.conf")
+        copy = sites.read_copy(host, site, expected, path)
+        paths = [each for part in copy for each, text in part.texts.items() if text is not None or each == part.path]
+        return copy, host.call(slurm_admin.identities, paths)
+
+    found, errors = admin.each(f"reading the files of {len(names):,} host(s)", names, read)
+    if errors:
+        advice = "Each needs SSH, Python and the become command. --skip leaves out nodes whose GPUs stay as they are."
+        raise Error(f"{failure_of('nothing was changed, as some hosts cannot be read', errors)}\n{advice}")
+    return {name: each[0] for name, each in found.items() if each}, {
+        name: each[1] for name, each in found.items() if each
+    }
+
+
+def _marked_shared(
+    old: Mapping[str, Copy], new: Mapping[str, Copy], identities: Mapping[str, Mapping[str, str]]
+) -> list[Change]:
+    first: dict[str, tuple[str, str | None]] = {}
+    changes = []
+    for name, copy in new.items():
+        texts = {path: text for part in copy for path, text in part.texts.items()}
+        for path, identity in identities[name].items():
+            other, text = first.setdefault(identity, (name, texts[path]))
+            if text != texts[path]:
+                raise BadInput(f"{name} and {other} seem to share {path}. Generate one for all, without --per-node.")
+        changes += [
+            each._replace(is_shared=first[identities[name][each.path]][0] != name)
+            for each in _changes(name, old[name], copy)
+        ]
+    return changes
+
+
+def _as_cluster(site: Configuration, copies: Mapping[str, Copy], controller: str, known: Collection[str]) -> Cluster:
+    common = copies[controller]
+    differing = {
+        name: copy.gres for name, copy in copies.items() if name in known and copy.gres.texts != common.gres.texts
+    }
+    own = {name: sites.labelled(each, name) for name, each in differing.items()}
+    return read_cluster(site._replace(**common._asdict(), own_gres=own))
+
+
+def _bad_devices(admin: Admin, after: Cluster, names: list[str]) -> Observed:
+    views = after.by_node()
+
+    def look(name: str, host: RemoteHost) -> dict[str, str]:
+        return host.call(slurm_admin.bad_devices, device_files(views[name].records, after.gres_types))
+
+    found, errors = admin.each("looking for the device files", names, look)
+    if errors:
+        raise failure_of("nothing was changed, as some nodes cannot be read", errors)
+    return Observed({}, found)
+
+
+def plan_apply(admin: Admin, request: Request) -> Plan:
+    version, running = admin.control.version(), admin.control.running()
+    states = running.states
+    site = sites.load_site(admin.config, parse_version(version), sites.reader_on(admin.host))
+    merger = _Merger(admin.settings, request, site)
+    known = merger.current.by_node()
+    if unknown := set(request.skipped) - known.keys():
+        raise BadInput(f"--skip: slurm.conf has no node {nodes(unknown)}.")
+    off = [name for name in known if name not in states or states[name].is_off]
+    left_out = {*off, *request.skipped}
+    reached = [name for name in known if name not in left_out]
+    controllers = [admin.name, *controllers_of(site.slurm)[1:]]
+    old, identities = _read_copies(admin, site, list(dict.fromkeys([*controllers, *reached])))
+    new = {name: merger.copy(copy, name if name in known else None) for name, copy in old.items()}
+    changes = _marked_shared(old, new, identities)
+    before, after = (_as_cluster(site, copies, admin.name, known) for copies in (old, new))
+
+    whole = impact.assess(before, after, states)
+    if missed := set(request.skipped) & (set(whole.changed) | (merger.wishes.keys() if merger.is_per_node else set())):
+        raise BadInput(
+            f"{nodes(missed)} cannot be skipped, as the GPU settings change there. Name the others with --nodes."
+        )
+    steps = whole.without(left_out)
+    views = after.by_node()
+    healthy = [name for name in reached if states[name].responds and not states[name].is_invalid]
+    watched = {*steps.changed, *set(healthy).intersection(steps.restarted)}
+    backup = Backup(
+        created=backups.now(),
+        phase="draining",
+        controllers=controllers,
+        config=admin.config,
+        slurm_version=version.strip(),
+        changes=changes,
+        impact=steps,
+        registered_before={name: states[name].gres for name in healthy if name in watched},
+        registered_after={
+            name: declared_resources(views[name].line, after.gres_types) for name in reached if name in watched
+        },
+        reconfigures=site.is_configless or len(steps.restarted) < len(known),
+        drained=[],
+    )
+    if changes:
+        admin.try_everywhere(changes, controllers if steps.restarts_controller else [], steps.restarted)
+    touched = list(dict.fromkeys([*steps.changed, *steps.restarted]))
+    findings = check(after, merger.catalogue, None, _bad_devices(admin, after, touched))
+    findings += check_node_sets(before, after)
+    findings += check_reload(after.site.slurm, running) if changes else []
+    left = left_out if changes and not site.is_configless else set()
+    notes = merger.notes + (
+        [f"{nodes(left)}: not reached, so copy the files there unless they are shared"] if left else []
+    )
+    notes += impact.felt_by_users(before, after)
+    configs = {name: old[name].slurm.path for name in touched if name in old}
+    digests = {name: sites.digests_of(copy) for name, copy in old.items()}
+    return Plan(changes, findings, notes, backup, digests, configs, after.site.slurm)

@@ -1,0 +1,261 @@
+"""Carries out an apply, or undoes one. Each step is written down before it is taken."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from accelctl.gres.admin import backups
+from accelctl.gres.admin.access import Admin
+from accelctl.gres.admin.backups import Backup, Change, Phase
+from accelctl.gres.admin.daemons import Daemons, poll
+from accelctl.gres.admin.hosts import failure_of
+from accelctl.gres.rules.live import DRAIN_MARK, is_slurms_reason
+from accelctl.gres.rules.reload import Running, check_reload
+from accelctl.gres.rules.report import nodes
+from accelctl.gres.tree import Tree
+from accelctl.model.errors import Error, Unreachable
+from accelctl.runner.admin import slurm_admin
+from accelctl.transport.remote import RemoteHost
+
+_REASON = f"{DRAIN_MARK} changing the GPU settings"
+_PING_PATIENCE = 15
+
+
+class Patience(NamedTuple):
+    """In seconds."""
+
+    for_jobs: float
+    for_registration: float
+
+
+class Reload(NamedTuple):
+    #: As the controller will read it.
+    slurm: Tree
+    #: The codes of the errors that the admin accepts.
+    allowed: Collection[str]
+
+
+class Rollout:
+    def __init__(self, admin: Admin, path: str, backup: Backup, patience: Patience) -> None:
+        self._admin, self._path, self._patience = admin, path, patience
+        #: An undo may act on only a part of what is stored.
+        self._stored = self.backup = backup
+        self._control = admin.control
+        #: The Reason of each node that somebody else had taken out of service.
+        self._held: dict[str, str] = {}
+        self._daemons = Daemons(admin, backup, patience.for_registration)
+        #: By host and path.
+        self._written: set[tuple[str, str]] = set()
+        self._is_rolling_back = False
+        self._was_interrupted = backup.phase == "changing"
+        self.notes: list[str] = []
+
+    def _record(self, phase: Phase | None = None, drained: Collection[str] | None = None) -> None:
+        self.backup = self.backup._replace(
+            phase=phase or self.backup.phase, drained=sorted(self.backup.drained if drained is None else drained)
+        )
+        try:
+            backups.save(self._path, self._stored._replace(phase=self.backup.phase, drained=self.backup.drained))
+        except OSError:
+            if not self._is_rolling_back:  # a full disk here must not keep the cluster from being put back
+                raise
+
+    def _keep_down(self, running: Running) -> None:
+        """Under ReturnToService=2, a node set DOWN takes jobs again once it registers, unless it is drained."""
+        down = [each for each in running.states.values() if each.is_set_down]
+        if not down or running.settings.get("returntoservice") != "2":
+            return
+        for reason in {each.reason for each in down}:
+            self._control.update(
+                [each.name for each in down if each.reason == reason], "State=DRAIN", f"Reason={reason}"
+            )
+        self.notes.append(
+            f"{nodes(each.name for each in down)}: DOWN, and now drained too, "
+            "as ReturnToService=2 would have put it back in service"
+        )
+
+    def _drain(self) -> None:
+        states = self._control.states()
+        changed = [states[name] for name in self.backup.impact.changed if name in states]
+        self._held = {
+            each.name: each.reason
+            for each in changed
+            if each.is_out_of_service and each.name not in self.backup.drained
+        }
+        serving = [each.name for each in changed if not each.is_out_of_service]
+        self._record(drained={*self.backup.drained, *serving})
+        self._control.update(serving, "State=DRAIN", f"Reason={_REASON}")
+
+    def _wait_for_jobs(self) -> None:
+        emptied = self.backup.impact.emptied
+        has_waited = False
+
+        def busy() -> list[str]:
+            nonlocal has_waited
+            states = self._control.states()
+            present = [states[name] for name in emptied if name in states]
+            left = [each.name for each in present if each.gpus_in_use or (each.gres and "COMPLETING" in each.flags)]
+            if has_waited := has_waited or bool(left):
+                self._admin.progress("waiting for the jobs that hold GPUs", len(emptied) - len(left), len(emptied))
+            return left
+
+        if left := poll(busy, self._patience.for_jobs):
+            raise Error(f"jobs still hold GPUs on {nodes(left)} after the --timeout of {self._patience.for_jobs:g} s")
+
+    def _make_way(self, digests: Mapping[str, Mapping[str, str | None]], reload: Reload) -> None:
+        """The wait can be long, so what was checked before it is checked again."""
+        self._drain()
+        self._wait_for_jobs()
+        refuse_if_changed(self._admin, digests)
+        running = self._control.running()
+        for finding in check_reload(reload.slurm, running):
+            if finding.code not in reload.allowed:
+                raise Error(f"{finding.message}. To go on, {finding.fix}")
+        self._keep_down(running)
+
+    def _replace(self, host: RemoteHost, change: Change, expected: list[str | None]) -> None:
+        self._written.add(change[:2])
+        try:
+            host.call(slurm_admin.replace, change.path, expected, change.after)
+        except Error as error:
+            if not isinstance(error, Unreachable):  # with a lost reply, it may have been written
+                self._written.remove(change[:2])
+            raise
+
+    def _write(
+        self, changes: Sequence[Change], also_expected: Mapping[str, Mapping[str, str | None]], is_restoring: bool
+    ) -> dict[str, Error]:
+        """Hosts that only see another's file come last, and find nothing left to do."""
+        errors: dict[str, Error] = {}
+        for is_shared in (False, True):
+            by_host: dict[str, list[Change]] = {}
+            for change in changes:
+                if change.is_shared == is_shared:
+                    by_host.setdefault(change.host, []).append(change)
+
+            def write(name: str, host: RemoteHost, by_host: Mapping[str, list[Change]] = by_host) -> None:
+                for change in by_host[name]:
+                    before = slurm_admin.digest(change.before)
+                    expected = [before, also_expected.get(name, {}).get(change.path, before)]
+                    self._replace(host, change, expected)
+
+            errors |= self._admin.each("writing the files", list(by_host), write)[1]
+            if errors and not is_restoring:
+                break
+        return errors
+
+    def _resume(self) -> None:
+        """While old and new settings meet, Slurm may put its own Reason in the place of ours, or of the admin's."""
+        states = self._control.states()
+        drained = [states[name] for name in self.backup.drained if name in states and "DRAIN" in states[name].flags]
+        ours = [each for each in drained if each.reason.startswith(DRAIN_MARK) or is_slurms_reason(each.reason)]
+        resumed = {each.name for each in ours if not each.is_invalid}
+        self._control.update(resumed, "State=UNDRAIN")
+        for name, reason in self._held.items():
+            if reason and not is_slurms_reason(reason) and is_slurms_reason(states[name].reason):
+                self._control.update([name], "State=DRAIN", f"Reason={reason}")
+        if left := {*self._held, *(each.name for each in drained)} - resumed:
+            self.notes.append(
+                f"{nodes(left)}: still out of service, for a reason that is not accelctl's. "
+                f"To resume: scontrol update NodeName={nodes(left)} State=RESUME"
+            )
+        self._record(drained=[])
+
+        def unheard() -> list[str]:
+            now = self._control.states()
+            return [name for name in resumed if states[name].responds and not now[name].responds]
+
+        # Slurm gives a resumed node no job until it has answered a ping.
+        poll(unheard, min(self._patience.for_registration, _PING_PATIENCE))
+
+    def _restore(self, also_expected: Mapping[str, Mapping[str, str | None]]) -> None:
+        backup = self.backup
+        self._record("changing")
+        changes = [each.reversed() for each in backup.changes if each[:2] in self._written or not self._is_rolling_back]
+        errors = self._write(changes, also_expected, is_restoring=True)
+        if self._daemons.were_touched or not self._is_rolling_back:
+            # After a failure a daemon may be dead, and only a restart is sure to bring it back.
+            restarted = [
+                *backup.impact.restarted,
+                *(backup.impact.changed if self._is_rolling_back or self._was_interrupted else []),
+            ]
+            restarted = [name for name in dict.fromkeys(restarted) if name not in errors]
+            earliest = self._daemons.load(
+                restarted, backup.impact.restarts_controller or bool(restarted), self._is_rolling_back
+            )
+            self._daemons.verify(
+                {name: gres for name, gres in backup.registered_before.items() if name not in errors}, earliest
+            )
+        if errors:
+            raise failure_of("some files could not be put back", errors)
+        self._record("undone")
+
+    def _roll_back(self, cause: BaseException) -> Error:
+        said = "interrupted" if isinstance(cause, KeyboardInterrupt) else str(cause).rstrip(".")
+        self._is_rolling_back = True
+        try:
+            with suppress(Error):
+                self._admin.lock()  # an interruption may have ended the session that held it
+            if self.backup.phase == "draining":
+                self._record("undone")
+                outcome = "No file was changed"
+            else:
+                self._admin.progress("rolling back", 0, None)
+                self._restore(also_expected={})
+                outcome = "The old configuration is back"
+            self._resume()
+        except (Error, KeyboardInterrupt) as second:
+            return Error(
+                f"{said}\nThe roll-back failed too: {str(second) or 'interrupted'}\n"
+                f"Put that right, then run `accelctl gres undo`. The backup is {self._path}."
+            )
+        return Error(f"{said}\n{outcome}, and the nodes that were drained for it are resumed.")
+
+    def apply(
+        self, digests: Mapping[str, Mapping[str, str | None]], configs: Mapping[str, str], reload: Reload
+    ) -> None:
+        backup = self.backup
+        try:
+            self._make_way(digests, reload)
+            self._record("changing")
+            if errors := self._write(backup.changes, {}, is_restoring=False):
+                raise failure_of("some files could not be written", errors)
+            self._daemons.rehearse(configs)
+            self._daemons.verify(
+                backup.registered_after, self._daemons.load(backup.impact.restarted, backup.impact.restarts_controller)
+            )
+        except (Error, OSError, KeyboardInterrupt) as cause:
+            raise self._roll_back(cause) from None
+        self._record("applied")
+        self._resume()
+
+    def undo(self, part: Backup, found: Mapping[str, Mapping[str, str | None]], reload: Reload) -> None:
+        """`found` are the digests of the files as the admin was shown them."""
+        self.backup = part
+        if self.backup.phase in ("draining", "undone"):
+            self._record("undone")
+        else:
+            try:
+                self._make_way(found, reload)
+            except Unreachable:
+                # An apply that was cut off had emptied the nodes, and may itself be why the controller is down.
+                if not self._was_interrupted:
+                    raise
+            except (Error, KeyboardInterrupt):
+                if not self._was_interrupted:
+                    self._resume()
+                raise
+            self._restore(also_expected=found)
+        self._resume()
+
+
+def refuse_if_changed(admin: Admin, digests: Mapping[str, Mapping[str, str | None]]) -> None:
+    found = admin.digests({name: list(each) for name, each in digests.items()})
+    changed = {
+        name: [path for path, digest in each.items() if found[name][path] != digest] for name, each in digests.items()
+    }
+    if any(changed.values()):
+        raise failure_of(
+            "some files have changed since they were read",
+            {name: ", ".join(paths) for name, paths in changed.items() if paths},
+        )

@@ -1,0 +1,68 @@
+"""Plans, submits and follows jobs for every face: the command line, the Python API, the console and fsl_sub."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from accelctl.jobs import planning, submission
+from accelctl.jobs.client import Client
+from accelctl.jobs.planning import Planned
+from accelctl.jobs.records import Record
+from accelctl.model.job import Job, Reference
+from accelctl.model.progress import Progress, Warn, ignore
+from accelctl.model.status import Status
+
+
+class Events(NamedTuple):
+    """How a face hears of what happens."""
+
+    progress: Progress = ignore
+    warn: Warn = ignore
+    #: Hears news that is no warning, such as a move to another region.
+    tell: Warn = ignore
+    #: Hears of a job once it is queued or, for a shell, before it takes the terminal.
+    begun: Callable[[Record], None] = ignore
+    #: If given, it gets what a followed job prints: `out` or `err`, and the bytes.
+    output: Callable[[str, bytes], None] | None = None
+    #: With `output`, it gets the job's status after each round.
+    each_round: Callable[[Status], None] = ignore
+
+
+_UNHEARD = Events()
+
+
+class Session(Client):
+    """Threads may share one. All sessions of a process share its SSH channels, so making another costs little."""
+
+    def plan(self, job: Job, on: str | None, events: Events = _UNHEARD, is_dry_run: bool = False) -> Planned:
+        """Chooses a target and decides how the job runs there. It changes nothing."""
+        planned = planning.plan_request(self, job, on, is_dry_run)
+        for warning in planned.plan.warnings:
+            events.warn(warning)
+        return planned
+
+    def submit(self, planned: Planned, events: Events = _UNHEARD) -> Record:
+        """Builds the job's environment and queues the job."""
+        for warning in submission.build_stack(planned, events.progress):
+            events.warn(warning)
+        return submission.submit(self, planned, events.progress, events.begun, events.warn)
+
+    def follow(
+        self, jobs: Sequence[Reference], events: Events = _UNHEARD, timeout: float | None = None
+    ) -> list[Status]:
+        """Returns the statuses once all have ended. Meanwhile it moves a cloud job whose region has no stock.
+
+        With `events.output`, the jobs' output comes one job after another, and there is no timeout.
+        """
+        from accelctl.jobs import job_logs
+        from accelctl.jobs.watcher import wait, watch
+
+        watcher = watch(self, jobs, by_task=events.output is not None)
+        if events.output is None:
+            return wait(watcher, jobs, timeout, events.tell)
+        for job in jobs:
+            for piece in job_logs.follow(self, watcher, job, events.tell):
+                if piece:
+                    events.output(*piece)
+                else:
+                    events.each_round(watcher.status(job))
+        return [watcher.status(job) for job in jobs]

@@ -1,0 +1,188 @@
+"""From the options of `vm create` to its requests."""
+
+import re
+import shutil
+from functools import partial
+
+from accelctl.environments import planning
+from accelctl.environments.fit import Machine
+from accelctl.environments.wanted import parse_stack_request
+from accelctl.google import compute_requests, gpu_boot, gpu_machines, names
+from accelctl.google.client import Google
+from accelctl.google.compute_requests import InstanceSpec, NewDisk, image_family
+from accelctl.google.gpu_machines import CloudGpu
+from accelctl.google.request import new_request_id
+from accelctl.hardware import cuda, drivers
+from accelctl.machines import offers, options, orders, vm_hardware, vm_setup
+from accelctl.machines.options import Option, at_most_one, disk_size, flag_of, one_of, read_values, text
+from accelctl.machines.orders import Creation, Values
+from accelctl.machines.vm_hardware import Hardware
+from accelctl.model.errors import BadInput
+
+_YES_OR_NO = one_of("yes", "no", "true", "false")
+_KEYS = (
+    *(Option(name, text, "", "") for name in ("name", "device_name", "description", "type")),
+    *(Option(name, text, "", "") for name in ("image", "image_family", "image_project")),
+    *(Option(name, lambda value: _YES_OR_NO(value) in ("yes", "true"), "", "") for name in ("boot", "auto_delete")),
+    Option("size", disk_size, "", ""),
+    Option("mode", one_of("rw", "ro"), "", ""),
+)
+_ABOUT_THE_BOOT_DISK = ("image", "image_family", "image_project", "boot_disk_size", "boot_disk_type")
+
+
+def _image(values: Values, project: str) -> str | None:
+    given = at_most_one(values, "image", "image_family")
+    if not given:
+        if "image_project" in values:
+            raise BadInput("--image-project needs --image or --image-family.")
+        return None
+    if path := re.search(r"projects/[^/]+/global/images/(family/)?[^/]+$", values[given]):
+        return path[0]
+    owner = names.checked_project(values.get("image_project", project))
+    name = names.checked_name(values[given], "image")
+    return image_family(owner, name) if given == "image_family" else f"projects/{owner}/global/images/{name}"
+
+
+def _created(written: Values, project: str) -> tuple[NewDisk, bool]:
+    """The disk, and whether the VM boots from it."""
+    try:
+        keys = read_values(_KEYS, {key.replace("-", "_"): value for key, value in written.items()})
+        image = _image(keys, project)
+    except BadInput as error:
+        raise BadInput("--create-disk: " + re.sub(r"(^| )--", r"\1", str(error))) from None
+    disk = NewDisk(
+        image,
+        keys.get("size"),
+        keys.get("type") and names.last_part(keys["type"]),
+        keys.get("name"),
+        keys.get("device_name"),
+        keys.get("description"),
+        read_only=keys.get("mode") == "ro",
+        auto_delete=keys.get("auto_delete", True),
+    )
+    return disk, keys.get("boot", False)
+
+
+def disks_of(values: Values, project: str) -> tuple[NewDisk, tuple[NewDisk, ...]]:
+    """The boot disk and the others."""
+    created = [_created(each, project) for each in values.get("create_disk", ())]
+    booting, others = [disk for disk, boots in created if boots], tuple(disk for disk, boots in created if not boots)
+    if not booting:
+        return NewDisk(_image(values, project), values.get("boot_disk_size"), values.get("boot_disk_type")), others
+    if len(booting) > 1:
+        raise BadInput("--create-disk: only one disk can have boot=yes.")
+    if rival := next((name for name in _ABOUT_THE_BOOT_DISK if name in values), None):
+        raise BadInput(f"{flag_of(rival)} and --create-disk with boot=yes cannot be used together. Choose one.")
+    return booting[0], others
+
+
+def check_stack(stack: str, hardware: Hardware) -> None:
+    """Refuses, before there is anything to pay for, a framework that could not run there."""
+    gpus = tuple(cuda.gpus_of(vm_hardware.card_of(hardware.gpu))) if hardware.gpu else ()
+    branch = str(drivers.driver_for(gpus).branch) if gpus else None
+    plan = planning.plan(parse_stack_request(stack), Machine(gpus, branch, hardware.tpu.name if hardware.tpu else None))
+    if plan.system_cuda:
+        raise BadInput(
+            f"{plan.framework} {plan.version} needs CUDA {plan.cuda} on the machine. Ask for a later version, "
+            "or create the VM without --stack and use `accelctl stack install --system-cuda`."
+        )
+
+
+_DISK_GB, _LEAST_GPU_DISK_GB = 100, 40
+
+
+def _reservation(values: Values) -> str | None:
+    affinity, name = values.get("reservation_affinity"), values.get("reservation")
+    is_bound = affinity == "specific" or orders.capacity_of(values) == "reserved"
+    if (is_bound and not name) or (name and affinity not in (None, "specific")):
+        raise BadInput("--reservation goes with --reservation-affinity=specific, which reservation-bound needs too.")
+    return name or affinity
+
+
+def _as_asked(values: Values, hardware: Hardware, mark: str, project: str) -> InstanceSpec:
+    """What gcloud would make of these flags, but with no image unless one is named."""
+    at_most_one(values, "service_account", "no_service_account")
+    at_most_one(values, "scopes", "no_scopes")
+    at_most_one(values, "scopes", "no_service_account")
+    boot_disk, more_disks = disks_of(values, project)
+    return InstanceSpec(
+        hardware.machine_type,
+        boot_disk,
+        hardware.attached_gpus,
+        more_disks,
+        capacity=orders.capacity_of(values),
+        reservation=_reservation(values),
+        maintenance=values.get("maintenance_policy"),
+        restart_on_failure="no_restart_on_failure" not in values,
+        max_run_seconds=values.get("max_run_duration"),
+        termination_action=values.get("instance_termination_action"),
+        valid_for_seconds=values.get("request_valid_for_duration"),
+        network=values.get("network"),
+        subnetwork=values.get("subnet"),
+        external_ip="no_address" not in values,
+        service_account=None if "no_service_account" in values else values.get("service_account", "default"),
+        scopes=() if "no_scopes" in values else values.get("scopes", ("default",)),
+        secure_boot="shielded_secure_boot" in values,
+        deletion_protection="deletion_protection" in values,
+        labels=orders.labels_of(values, mark),
+        tags=values.get("tags", ()),
+        # The VM publishes its host keys there.
+        metadata={"enable-guest-attributes": "TRUE", **orders.metadata_of(values)},
+        description=values.get("description"),
+    )
+
+
+def _with_driver(spec: InstanceSpec, gpu: CloudGpu, google: Google | None) -> InstanceSpec:
+    disk = spec.boot_disk
+    if disk.size_gb and disk.size_gb < _LEAST_GPU_DISK_GB:
+        raise BadInput(f"the driver and CUDA need a --boot-disk-size of at least {_LEAST_GPU_DISK_GB}GB.")
+    image, steps = gpu_boot.image_for_gpu(vm_hardware.card_of(gpu), disk.image, spec.secure_boot, google)
+    script = gpu_boot.script(steps, spec.metadata.get("startup-script"))
+    return spec._replace(boot_disk=disk._replace(image=image), metadata={**spec.metadata, "startup-script": script})
+
+
+def _made_ready(spec: InstanceSpec, values: Values, hardware: Hardware, google: Google | None) -> InstanceSpec:
+    """What --gpu, --tpu and --stack choose beyond the machine type."""
+    if "stack" in values:
+        check_stack(values["stack"], hardware)
+        if google and not spec.external_ip and not shutil.which("gcloud"):
+            raise BadInput("with --no-address, --stack logs in through IAP, which needs gcloud on PATH.")
+    if hardware.gpu:
+        spec = _with_driver(spec, hardware.gpu, google)
+    disk, setup = spec.boot_disk, vm_setup.Setup(bool(hardware.gpu), values.get("stack"))
+    return spec._replace(
+        boot_disk=disk._replace(
+            image=disk.image or (gpu_boot.image_for_tpu(hardware.tpu.generation.name) if hardware.tpu else None),
+            size_gb=disk.size_gb or _DISK_GB,
+            type=disk.type or gpu_machines.disk_type_for(spec.machine_type),
+        ),
+        metadata={**spec.metadata, **({vm_setup.KEY: setup.stored()} if any(setup) else {})},
+    )
+
+
+def _warnings(values: Values, hardware: Hardware, spec: InstanceSpec) -> tuple[str, ...]:
+    warnings = []
+    if hardware.gpu and spec.boot_disk.image == gpu_boot.PLAIN and not values.keys() & {"gpu", "stack"}:
+        warnings.append(f"the default image has no GPU driver; --gpu {hardware.gpu.name} would add one")
+    if "no_address" in values and values.keys() & {"gpu", "stack"}:
+        warnings.append("with no external address, the VM can download drivers and packages only through Cloud NAT")
+    if {"http-server", "https-server"} & {*values.get("tags", ())}:
+        warnings.append("a tag opens no port unless a rule selects it; see `accelctl firewall list`")
+    if not all(disk.auto_delete for disk in (spec.boot_disk, *spec.more_disks)):
+        warnings.append("a disk with auto-delete=no outlasts the VM, and is billed until `gcloud compute disks delete`")
+    return tuple(warnings)
+
+
+def for_vm(google: Google, name: str, given: Values, offline: bool) -> Creation:
+    values, mark = read_values(options.VM, given), orders.new_mark()
+    zones, hardware = orders.zones_of(google, values), vm_hardware.choose(values)
+    spec = _as_asked(values, hardware, mark, google.project)
+    if values.keys() & {"gpu", "tpu", "stack"}:
+        for zone in zones:  # so that plain mistakes are refused before Google is asked anything
+            compute_requests.create_instance(google.project, zone, name, spec, "")
+        spec = _made_ready(spec, values, hardware, None if offline else google)
+    spec = spec._replace(boot_disk=spec.boot_disk._replace(image=spec.boot_disk.image or gpu_boot.PLAIN))
+    requests = {
+        zone: compute_requests.create_instance(google.project, zone, name, spec, new_request_id()) for zone in zones
+    }
+    return Creation("vm", name, mark, requests, partial(offers.explain_for_vm, spec), _warnings(values, hardware, spec))

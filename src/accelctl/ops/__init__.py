@@ -1,1 +1,0 @@
-"""Operations on machines and clusters."""

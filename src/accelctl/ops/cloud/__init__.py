@@ -1,1 +1,0 @@
-"""Cloud TPUs, queued resources, VMs and firewall rules, managed by hand."""

@@ -1,1 +1,0 @@
-"""Sets a project up for jobs, lists what is ours in it, and removes what is left over."""

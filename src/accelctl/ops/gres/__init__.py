@@ -1,1 +1,0 @@
-"""Reads and changes the GPU set-up of a Slurm cluster."""

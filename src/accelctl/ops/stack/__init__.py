@@ -1,1 +1,0 @@
-"""Plans, installs and verifies framework environments on a host."""

@@ -1,1 +1,0 @@
-"""Pure rules: which cards meet a request, and where in a cluster a job should go."""

@@ -1,0 +1,1 @@
+"""What `accelctl gres` does on the machines of a cluster."""

@@ -1,0 +1,1 @@
+"""Builds, verifies and removes environments on a host."""

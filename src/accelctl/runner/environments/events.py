@@ -1,0 +1,9 @@
+"""How a process of ours reports to the client, among whatever its tools print."""
+
+from ..system import files
+
+MARK = "accelctl-stack:"
+
+
+def tell(**message: object) -> None:
+    print("\n" + MARK + files.dumps(message).decode(), flush=True)

@@ -1,0 +1,1 @@
+"""Looks at a machine: its GPUs, driver, libraries and Pythons."""

@@ -1,0 +1,80 @@
+"""This host's GPUs."""
+
+import threading
+from typing import Callable, List, Optional, Set
+
+from ..system.files import Json
+from . import nvml
+
+#: Without persistence mode, a large machine takes some seconds to wake each card.
+PATIENCE = 60.0
+SILENT = "the driver gave no answer in time"
+_given_up: List[threading.Thread] = []
+
+
+def answer_of(ask: Callable[[], Json]) -> Optional[Json]:
+    """None if it takes too long, and at once while an earlier call is still stuck."""
+    if any(thread.is_alive() for thread in _given_up):
+        return None
+    answers: List[Json] = []
+    errors: List[Exception] = []
+
+    def keep_answer() -> None:
+        try:
+            answers.append(ask())
+        except Exception as error:
+            errors.append(error)
+
+    asking = threading.Thread(target=keep_answer, daemon=True)
+    asking.start()
+    asking.join(PATIENCE)
+    if errors:
+        raise errors[0]
+    if answers:
+        return answers[0]
+    _given_up.append(asking)
+    return None
+
+
+_IDENTIFIERS = ("uuid", "parent")
+
+
+def probe() -> Json:
+    """`devices` as in `nvml.devices`, and a `problem` if there is a driver or a card that does not answer."""
+    return answer_of(_ask_driver) or {"devices": [], "problem": SILENT}
+
+
+def _ask_driver() -> Json:
+    try:
+        with nvml.session() as library:
+            answering, problem = nvml.reachable(library)
+            return {"devices": nvml.devices(library, answering), "problem": problem or None}
+    except nvml.Unavailable as error:
+        problem = "" if isinstance(error, nvml.Absent) else f"NVML failed: {error}"
+    from . import smi
+
+    try:
+        outputs = smi.ask()
+        if outputs:
+            return {"devices": smi.parse_report(*outputs), "problem": None}
+    except smi.Unreadable as error:
+        problem = str(error)
+    return {"devices": [], "problem": problem or None}
+
+
+def visible(devices: List[Json], setting: Optional[str]) -> List[Json]:
+    """The devices that a CUDA_VISIBLE_DEVICES value admits. As in CUDA, the list ends at the first bad entry."""
+    if setting is None:
+        return devices
+    admitted: Set[str] = set()
+    for entry in (part.strip() for part in setting.split(",")):
+        if entry.isdecimal():
+            matches = [device for device in devices if device["index"] == int(entry)]
+        elif entry.startswith(("GPU-", "MIG-")):
+            matches = [each for each in devices if any((each[key] or "").startswith(entry) for key in _IDENTIFIERS)]
+        else:
+            matches = []
+        if len({device["index"] for device in matches}) != 1:
+            break
+        admitted.update(device["uuid"] for device in matches)
+    return [device for device in devices if device["uuid"] in admitted]

@@ -1,0 +1,80 @@
+"""What the runner does inside any scheduler's allocation."""
+
+import os
+import signal
+from contextlib import suppress
+from typing import Callable, List, Optional
+
+from ..probe import gpus
+from ..spec import Spec
+from ..store import attempts, parents, rundir
+from ..system import processes, signals
+from ..system.files import Json
+from ..task import verdicts
+from . import seen_gpus
+
+_FILE_SYSTEM_LAG = 60.0
+_AMD_DEVICE = "/dev/kfd"
+
+
+def is_fit(device: Json, spec: Spec, least_memory_mb: int) -> bool:
+    is_large_enough = device["memory_mb"] is None or device["memory_mb"] >= least_memory_mb
+    return is_large_enough and device["name"].lower().replace("nvidia ", "") not in spec["unfit_gpus"]
+
+
+def _granted(devices: List[Json], count: int) -> List[Json]:
+    """Where the other cards are hidden from a job, its own are numbered anew."""
+    named = gpus.visible(devices, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return named if len(devices) > count and len(named) >= count else devices
+
+
+def wrong_gpus(run_dir: str, spec: Spec, host: str) -> Optional[str]:
+    """Says why the node's cards will not do, as when the site does not name them or names them wrongly.
+
+    `gpu_check` is in the spec where the site leaves the cards unclear.
+    """
+    count, check = spec["gpu_count"], spec.get("gpu_check") or {}
+    if not count or not (spec["unfit_gpus"] or check):
+        return None
+    devices = gpus.probe()["devices"]
+    if check:
+        seen_gpus.note(run_dir, check["cluster"], host, devices)
+    granted = _granted(devices, count)
+    unfit = [device for device in granted if not is_fit(device, spec, check.get("least_memory_mb", 0))]
+    if unfit and len(granted) - len(unfit) < count:
+        advice = "later jobs will keep off it" if check else "tell the site's admin"
+        return f"the scheduler gave it {host}, whose {unfit[0]['name']} does not meet the request; {advice}"
+    is_short = len(devices) < count and (devices or (check.get("may_have_none") and not os.path.exists(_AMD_DEVICE)))
+    if check.get("is_uncounted") and is_short:
+        return f"the scheduler gave it {host}, which has {len(devices)} GPU(s), and it asks for {count}"
+    return None
+
+
+def check_parents(run_dir: str, spec: Spec) -> None:
+    failed_parent = parents.first_failed(run_dir, spec["after"], _FILE_SYSTEM_LAG)
+    if failed_parent is not None:
+        rundir.stop(run_dir, verdicts.parent_failed(failed_parent))
+
+
+def guarded(run_dir: str, spec: Spec, task: int, supervise: Callable[[], int]) -> int:
+    """Calls `supervise` in a child and stays above it, so that the command outlives neither. Returns the exit code.
+
+    If the task is then `rundir.is_reopened`, the caller has the scheduler start it again.
+    """
+    processes.adopt_orphans()
+    supervisor = os.fork()
+    if supervisor == 0:
+        processes.stop_with_parent()
+        raise SystemExit(supervise())
+    for number in (*signals.STOPPING, *signals.FORWARDED):
+        signal.signal(number, lambda caught, _: processes.send([supervisor], caught))
+    status = os.waitpid(supervisor, 0)[1]
+    with suppress(OSError):
+        if os.WIFSIGNALED(status):
+            processes.end(processes.own_tree, 0)
+            if spec["interactive"]:
+                rundir.stop(run_dir, verdicts.terminal_closed())
+            attempts.settle_lost(run_dir, task)
+        if rundir.has_ended(run_dir, spec["tasks"]):
+            rundir.forget_environment(run_dir)
+    return processes.exit_code(status)

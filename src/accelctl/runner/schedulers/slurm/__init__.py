@@ -1,0 +1,1 @@
+"""The runner's part in Slurm."""

@@ -1,9 +1,0 @@
-"""How a process of ours reports to the client, among whatever its tools print."""
-
-from .. import files
-
-MARK = "accelctl-stack:"
-
-
-def tell(**message: object) -> None:
-    print("\n" + MARK + files.dumps(message).decode(), flush=True)

@@ -1,0 +1,1 @@
+"""The files of a run directory and of a working directory, on the host that has them."""

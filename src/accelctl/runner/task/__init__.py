@@ -1,0 +1,1 @@
+"""Runs one task: starts its command, watches it, and says how it ended."""

@@ -1,0 +1,121 @@
+"""Starts a job's command, and follows and ends its processes. No other module starts it."""
+
+import os
+import subprocess
+from contextlib import suppress
+from functools import lru_cache
+from signal import SIGTERM
+from typing import List, NamedTuple, Optional, Sequence, Set
+
+from ..spec import Spec, Verdict
+from ..store import rundir
+from ..store.rundir import SNAPSHOT_CLAIM
+from ..system import files, processes
+from . import verdicts
+
+
+class Streams(NamedTuple):
+    """The descriptors that a command gets. For None, it gets the runner's own."""
+
+    stdin: Optional[int] = None
+    stdout: Optional[int] = None
+    stderr: Optional[int] = None
+    #: Locks that stay taken for as long as the command lives.
+    locks: Sequence[int] = ()
+    #: A shell stays in the terminal's session, or it would have no job control.
+    is_terminal: bool = False
+
+
+@lru_cache(maxsize=None)
+def _adopts_orphans(_pid: int) -> bool:
+    """Asks once in each process, since a fork does not inherit the setting."""
+    return processes.adopt_orphans()
+
+
+class Process:
+    """A command and all that it starts. It reaps every child of this process, so only one may live at a time.
+
+    `step_file` is where a set-up script names the step that it is on.
+    """
+
+    def __init__(self, command: Sequence[str], streams: Streams, step_file: Optional[str] = None) -> None:
+        self._step_file = step_file
+        self._adopts_orphans = _adopts_orphans(os.getpid())
+        self._verdict: Optional[Verdict] = None
+        self._sessions: Set[int] = set()
+        #: None if it could not be started.
+        self.pid: Optional[int] = None
+        #: Whether any of its processes may be left, as of the last `poll`.
+        self.has_processes = True
+        try:
+            child = subprocess.Popen(
+                command,
+                stdin=streams.stdin,
+                stdout=streams.stdout,
+                stderr=streams.stderr,
+                pass_fds=streams.locks,
+                start_new_session=not streams.is_terminal,
+            )
+        except OSError as error:
+            self._verdict = verdicts.of_spawn_error(command[0], error)
+            with suppress(OSError):
+                os.write(streams.stderr or 2, os.fsencode("accelctl: {}\n".format(self._verdict["reason"])))
+            return
+        child.returncode = 0  # `poll` reaps it, along with the orphans that we adopt
+        self.pid = child.pid
+        if not streams.is_terminal:
+            self._sessions.add(child.pid)
+
+    def poll(self) -> Optional[Verdict]:
+        """Reaps dead children, and returns how the command ended, or None while it runs."""
+        try:
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if pid == 0:
+                    break
+                if pid == self.pid:
+                    self._verdict = verdicts.of_exit(processes.return_code(status), self._failed_step())
+        except ChildProcessError:
+            self.has_processes = not self._adopts_orphans
+        return self._verdict
+
+    def _failed_step(self) -> Optional[str]:
+        if self._step_file is None:
+            return None
+        step = files.read_bytes(self._step_file)
+        files.remove(self._step_file)
+        return os.fsdecode(step) if step else None
+
+    def signal(self, number: int) -> None:
+        """Signals the command's process group, unless the command has ended."""
+        if self.pid is not None and self._verdict is None:
+            processes.signal_group(self.pid, number)
+
+    def tree(self) -> Set[int]:
+        """Returns the ids of its living processes."""
+        self.poll()
+        found = processes.own_tree(self._sessions)
+        if not self._adopts_orphans:
+            # One that has left our session is out of sight once its parent has gone.
+            self._sessions |= processes.sessions_of(found)
+        return found
+
+    def stop(self, grace: float, polite: int = SIGTERM) -> None:
+        """Asks all its processes to stop, and kills those that are left after `grace` seconds."""
+        processes.end(self.tree, grace, polite)
+        self.poll()
+
+
+def start(run_dir: str, spec: Spec, command: List[str], streams: Streams, step_file: str) -> Process:
+    """Starts a command behind the job's modules and set-up lines. A GPU job's environment is noted as it starts."""
+    check = []
+    if spec["gpu_count"] and not os.path.exists(os.path.join(run_dir, SNAPSHOT_CLAIM)):
+        from ..probe import job_check
+
+        if spec.get("prepare"):
+            check = ["env", "accelctl_check=" + job_check.shell_command(run_dir)]
+        else:
+            job_check.record(run_dir, command)
+    if not spec.get("prepare"):
+        return Process(command, streams)
+    return Process([*check, "bash", os.path.join(run_dir, rundir.PREPARE), step_file, *command], streams, step_file)

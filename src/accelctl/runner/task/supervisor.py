@@ -1,0 +1,281 @@
+"""Runs a job's tasks, one at a time, and records how each ended."""
+
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Any, Callable, Dict, List, Mapping, Optional, Sequence, Set
+
+from ..queue import spool
+from ..spec import Grant, Verdict
+from ..store import attempts, rundir
+from ..system import files, linux, processes, signals
+from . import allocation, launch, ranks, verdicts
+from .capture import Capture
+from .command import Process, Streams
+
+_POLL = 0.2
+_QUIET_START = 0.01
+#: Lets the tail of a pipeline, such as `> >(tee log)`, finish by itself.
+_LINGER = 0.5
+#: A scheduler that ends a shell's allocation kills its processes one by one, and may reach us after the shell.
+_KILL_SWEEP = 2.0
+#: A pod's other workers keep the grace period themselves, and must be heard to have finished.
+_POD_MARGIN = 2.0
+_RECORDED = ("gpus", "hosts", "allocation", "cpus", "memory_mb")
+
+
+class Supervisor:
+    """Takes over this process: its environment, signals and children.
+
+    `locks` pass to the command, so that its GPUs stay taken for as long as it lives.
+    `ask_scheduler` is told whether the command failed, and gives a verdict if the scheduler has ended the job.
+    Without it, the stop file is polled.
+    """
+
+    def __init__(
+        self,
+        run_dir: str,
+        grant: Grant,
+        locks: Sequence[int] = (),
+        ask_scheduler: Optional[Callable[[bool], Optional[Verdict]]] = None,
+    ) -> None:
+        self._run_dir = run_dir
+        self._grant = grant
+        self._locks = locks
+        self._ask_scheduler = ask_scheduler
+        self._spec = rundir.read_spec(run_dir)
+        if "workers" in self._spec:
+            leading = [sys.executable, "-IS", sys.argv[0], "lead", run_dir]
+            self._grant = {**grant, "spread": leading, "master": self._spec["workers"]["master"]}
+        self._interactive = self._spec["interactive"]
+        self._host = grant.get("host") or os.uname().nodename
+        self._inbox = signals.Inbox((signal.SIGCHLD, *signals.STOPPING, *signals.FORWARDED))
+        is_callers = self._spec.get("reads_stdin") and grant.get("interactive")
+        self._stdin = 0 if is_callers else os.open(os.devnull, os.O_RDONLY)
+        self._capture: Optional[Capture] = None
+        #: The verdict if a signal has told this process to stop. A scheduler or a stop file may know better why.
+        self._interruption: Optional[Verdict] = None
+        self._attempt = 1
+        self._memory_kills = linux.memory_kills()
+        #: True once this process should take no further task.
+        self.spent = False
+        launch.enter_environment(run_dir, self._spec, grant.get("gpus"))
+
+    def run(self, task: int, refusal: Optional[str] = None) -> Optional[Verdict]:
+        """Runs a task, and returns how it ended: None if it already had an owner. With a `refusal` it never starts."""
+        record = rundir.claim(self._run_dir, task)
+        if record is None:
+            return None
+        retries = self._spec["retries"]
+        try:
+            self._attempt = rundir.count_attempts(self._run_dir, task) + 1 if retries else self._grant.get("attempt", 1)
+            result = verdicts.failed("refused", refusal) if refusal else rundir.read_stop(self._run_dir, task)
+            if result is None:
+                result = self._start(task, record)
+            else:
+                self.spent = True
+            if retries and not attempts.is_owner(self._run_dir, task, record):
+                return result
+            if attempts.may_retry(self._spec, self._attempt, result):
+                attempts.reopen(self._run_dir, task, self._attempt, result)
+                self.spent = True
+                return result
+            result["ended"] = time.time()
+            self._note(record, result)
+            return result
+        finally:
+            os.close(record)
+
+    def _note(self, record: int, event: Mapping[str, Any]) -> None:
+        rundir.append(record, event)
+        if self._spec["tasks"] is None:
+            os.fsync(record)
+
+    def _filled(self, pattern: str, task: int) -> str:
+        return launch.filled(pattern, self._spec, task, self._grant.get("native_id"))
+
+    def _start(self, task: int, record: int) -> Verdict:
+        workdir = self._spec["workdir"]
+        try:
+            os.chdir(workdir)
+        except OSError as error:
+            return verdicts.failed("refused", f"cannot enter {workdir} on {self._host}: {error.strerror}")
+        started = time.time()
+        start: Dict[str, Any] = {key: value for key, value in self._grant.items() if key in _RECORDED}
+        start.update(started=started, attempt=self._attempt, host=self._host, by=self._grant.get("id"))
+        try:
+            self._note(record, start)
+        except OSError:  # the task can wait until the disk has room
+            rundir.unclaim(self._run_dir, task)
+            raise
+        try:
+            if not self._interactive:
+                elsewhere = [self._filled(pattern, task) for pattern in self._spec["log_paths"] or ()]
+                self._capture = Capture(self._run_dir, task, elsewhere)
+            result = self._execute(task, record)
+        except OSError as error:
+            result = verdicts.failed("runner-failed", "its runner failed: " + files.describe_os_error(error))
+            self.spent = True
+            processes.end(processes.own_tree, 0)
+        capture, self._capture = self._capture, None
+        if capture is not None:
+            sizes = capture.close()
+            result["log_sizes"] = sizes if self._attempt == 1 else None
+            if capture.loss:
+                loss = f"some of its output was lost ({capture.loss})"
+                result["reason"] = "; ".join(filter(None, (result.get("reason"), loss)))
+        return {**result, "started": started}
+
+    def _set_variables(self, task: int) -> None:
+        """Sets the variables that differ from task to task."""
+        variables = {name: self._filled(pattern, task) for name, pattern in self._spec["patterned_env"]}
+        variables.update(ACCELCTL_TASK_ID=str(task), ACCELCTL_ATTEMPT=str(self._attempt))
+        variables[allocation.VARIABLE] = allocation.describe(self._run_dir, task, self._grant)
+        if "spread" in self._grant:
+            given = launch.stored_environment(self._run_dir)["values"]
+            variables.update(ranks.master_variables(self._grant["master"], ranks.free_port(), given))
+        for name, value in variables.items():
+            os.putenv(name, value)
+
+    def _streams(self) -> Streams:
+        if self._capture is None:
+            return Streams(locks=self._locks, is_terminal=True)
+        stdout, stderr = self._capture.writers
+        return Streams(self._stdin, stdout, stderr, self._locks)
+
+    def _execute(self, task: int, record: int) -> Verdict:
+        """Runs the only rank here, or else the program that starts a rank on each machine."""
+        self._set_variables(task)
+        rank = None
+        if "spread" in self._grant:
+            process = Process(self._grant["spread"], self._streams())
+        else:
+            rank = ranks.Rank(self._run_dir, self._spec, task, 0, self._streams(), self._grant.get("gpus"))
+            process = rank.process
+        begun = time.monotonic()
+        if process.pid and not self._interactive:
+            rundir.append(record, {"session": process.pid})
+        verdict = self._watch(task, record, process, rank.poll if rank else process.poll)
+        if verdict is None and process.has_processes and self._capture and self._spec.get("leaves_children"):
+            self._capture.hand_over()
+            self.spent = True  # or the next task's end would be theirs too
+        elif verdict is not None or process.has_processes:
+            self._end_tree(task, process, verdict)
+        if rank:
+            rank.finish()
+        warning = self._spec["warning"]
+        was_warned = bool(warning and time.monotonic() - begun >= warning[1])
+        return self._result(task, self._own_verdict(task, process), verdict, was_warned)
+
+    def _tell(self, message: str) -> None:
+        line = os.fsencode(f"accelctl: {message}\n")
+        if self._capture:
+            self._capture.write("err", line)
+        else:
+            with suppress(OSError):
+                os.write(2, line)
+
+    def _watch(
+        self, task: int, record: int, process: Process, poll: Callable[[], Optional[Verdict]]
+    ) -> Optional[Verdict]:
+        """Waits for the command and the jobs that it submitted here. Returns a verdict if one cuts them short."""
+        limit = self._spec["time_limit"]
+        begun = time.monotonic()
+        durable, last_beat = False, 0.0
+        nested = allocation.queue_of(self._run_dir, task)
+        while True:
+            pause = _POLL if limit is None else min(_POLL, begun + limit - time.monotonic())
+            # Most short tasks end before a pipe could fill, so at first only their end is waited for.
+            is_young = time.monotonic() - begun < _QUIET_START
+            pipes = self._capture.readers if self._capture and not is_young else ()
+            verdict = self._handle(self._inbox.wait(min(pause, _QUIET_START) if is_young else pause, pipes), process)
+            has_ended = poll() is not None
+            if process.has_processes and self._capture:
+                self._capture.pump()
+            if verdict is None and has_ended:
+                # What ended the command may have struck us too, since we last looked.
+                verdict = self._handle(self._inbox.wait(0), process)
+            if verdict is None and has_ended and not (process.has_processes and _tend(nested)):
+                return None
+            elapsed = time.monotonic() - begun
+            if verdict is None and limit is not None and elapsed >= limit:
+                verdict = verdicts.timed_out()
+            if verdict is None and self._ask_scheduler is None:
+                verdict = rundir.read_stop(self._run_dir, task)
+            if verdict is None and self._spec["retries"] and elapsed - last_beat >= attempts.HEARTBEAT:
+                verdict, last_beat = attempts.beat(self._run_dir, task, record), elapsed
+            if verdict is not None:
+                return verdict
+            if not durable and elapsed >= _POLL:
+                # Short array tasks are spared the cost; a longer one must not start again after a power cut.
+                os.fsync(record)
+                durable = True
+
+    def _handle(self, numbers: List[int], process: Process) -> Optional[Verdict]:
+        """Passes on the signals that are for the command, and returns a verdict if one tells us to stop."""
+        for number in numbers:
+            if number in signals.FORWARDED:
+                process.signal(number)
+            typed_at_shell = self._interactive and number in (signal.SIGINT, signal.SIGQUIT)
+            if number in signals.STOPPING and not typed_at_shell:
+                self.spent = True
+                if self._interactive and number == signal.SIGHUP:
+                    return verdicts.terminal_closed()
+                self._interruption = verdicts.failed("signal", "its runner was stopped by " + signals.name_of(number))
+                # With no scheduler, it is most likely that the machine is shutting down.
+                self._interruption["lost"] = self._ask_scheduler is None
+                return self._interruption
+        return None
+
+    def _end_tree(self, task: int, process: Process, verdict: Optional[Verdict]) -> None:
+        def left() -> Set[int]:
+            if self._capture:
+                self._capture.pump()  # a process that is ending may be blocked on a full pipe
+            return process.tree()
+
+        spool.close(allocation.queue_of(self._run_dir, task))
+        if verdict is None:
+            lingering = processes.wait_until_gone(left, _LINGER)
+            if not lingering:
+                return
+            self._tell(f"ending {len(lingering)} process(es) that the job left behind")
+        grace = self._spec["grace"] + (_POD_MARGIN if "workers" in self._spec else 0)
+        processes.end(left, grace, signal.SIGHUP if self._interactive else signal.SIGTERM)
+
+    def _own_verdict(self, task: int, process: Process) -> Verdict:
+        """Returns how the command itself ended."""
+        verdict = process.poll()
+        if verdict is None:
+            return {**verdicts.failed("runner-failed", "it could not be killed"), "exit_code": None}
+        if "spread" in self._grant:
+            return ranks.first_failure(self._run_dir, task, self._attempt) or verdict
+        return verdict
+
+    def _result(self, task: int, own: Verdict, imposed: Optional[Verdict], was_warned: bool) -> Verdict:
+        """Weighs the command's own ending against a verdict that was `imposed` on it, and the scheduler's."""
+        has_failed = own["state"] != "succeeded"
+        was_killed = own["exit_code"] == 128 + signal.SIGKILL
+        is_guess = imposed is not None and imposed is self._interruption
+        if imposed is None and was_killed and self._interactive and self._ask_scheduler:
+            time.sleep(_KILL_SWEEP)
+        if imposed is None or is_guess:
+            # A scheduler signals the command directly, and a command that then exits with 0 has not succeeded.
+            by_scheduler = self._ask_scheduler(has_failed) if self._ask_scheduler else None
+            if by_scheduler or is_guess or has_failed:
+                imposed = rundir.read_stop(self._run_dir, task) or by_scheduler or imposed
+        if was_killed and linux.memory_kills() > self._memory_kills:
+            own["cause"] = "out-of-memory"
+            own["reason"] += ", when the kernel ran out of memory for it"
+        if imposed is None and has_failed and was_warned:
+            imposed = verdicts.timed_out("after the warning of its time limit, " + own["reason"])
+        return own if imposed is None else {**imposed, "exit_code": own["exit_code"]}
+
+
+def _tend(nested: str) -> bool:
+    """Keeps a task's own queue moving, and says whether it still has jobs."""
+    if not spool.live_jobs(nested):
+        return False
+    spool.wake(nested)
+    return True

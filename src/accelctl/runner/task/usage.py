@@ -1,0 +1,103 @@
+"""Samples how busy a task keeps its GPUs."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from typing import Dict, List, Optional
+
+from ..probe import gpus, nvml
+from ..store import rundir
+from ..system import files
+from ..system.files import Json
+
+_FIRST_SAMPLE = 0.5
+_INTERVAL = 1.0
+#: The pause between two saves doubles up to this, so a young job shows its use and an old one writes little.
+_SAVE_INTERVAL = 60.0
+_POINTS = 64
+
+
+class Series:
+    """One GPU's use over time, in bounded memory: when it is full, neighbouring points merge."""
+
+    def __init__(self) -> None:
+        self._sums: List[float] = []
+        self._memory_peaks: List[int] = []
+        self._per_point = 1
+        self._samples = 0
+        self._peak_percent = 0.0
+
+    def add(self, percent: float, memory_mb: int) -> None:
+        if self._samples == _POINTS * self._per_point:
+            self._sums = [sum(self._sums[at : at + 2]) for at in range(0, _POINTS, 2)]
+            self._memory_peaks = [max(self._memory_peaks[at : at + 2]) for at in range(0, _POINTS, 2)]
+            self._per_point *= 2
+        if self._samples % self._per_point == 0:
+            self._sums.append(0)
+            self._memory_peaks.append(0)
+        self._sums[-1] += percent
+        self._memory_peaks[-1] = max(self._memory_peaks[-1], memory_mb)
+        self._samples += 1
+        self._peak_percent = max(self._peak_percent, percent)
+
+    def summary(self) -> Json:
+        counts = [min(self._per_point, self._samples - at * self._per_point) for at in range(len(self._sums))]
+        return {
+            "mean_percent": round(sum(self._sums) / self._samples, 1),
+            "peak_percent": self._peak_percent,
+            "peak_memory_mb": max(self._memory_peaks),
+            "percent": [round(total / count) for total, count in zip(self._sums, counts)],
+            "memory_mb": self._memory_peaks,
+        }
+
+
+class Sampler:
+    """Works in a thread, so that a hung driver cannot hold up a time limit."""
+
+    def __init__(self, path: str, uuids: Optional[List[str]]) -> None:
+        self._path = path
+        self._uuids = uuids
+        self._series: Dict[str, Series] = {}
+        self._names: Dict[str, str] = {}
+        self._finished = threading.Event()
+        self._thread = threading.Thread(target=self._sample, daemon=True)
+        self._thread.start()
+
+    def finish(self) -> None:
+        self._finished.set()
+        self._thread.join(2)
+
+    def _sample(self) -> None:
+        if self._finished.wait(_FIRST_SAMPLE):
+            return
+        with suppress(nvml.Unavailable, OSError), nvml.session() as library:
+            found = nvml.devices(library, nvml.reachable(library)[0])
+            mine = gpus.visible(found, ",".join(self._uuids or ()) or os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+            self._names = {device["uuid"]: device["name"] for device in mine}
+            next_save, pause = 0.0, _INTERVAL
+            while True:
+                for uuid in self._names:
+                    reading = nvml.use_of(library, uuid)
+                    if reading is not None:
+                        self._series.setdefault(uuid, Series()).add(*reading)
+                if time.monotonic() >= next_save:
+                    self._save()
+                    next_save, pause = time.monotonic() + pause, min(pause * 2, _SAVE_INTERVAL)
+                if self._finished.wait(_INTERVAL):
+                    break
+            self._save()
+
+    def _save(self) -> None:
+        rows = [dict(series.summary(), uuid=uuid, name=self._names[uuid]) for uuid, series in self._series.items()]
+        if rows:
+            files.write_json(self._path, rows, durable=False)
+
+
+def read(run_dir: str, task: int, nodes: int) -> List[Json]:
+    """A row for each of the task's GPUs."""
+    rows: List[Json] = []
+    for rank in range(nodes):
+        with suppress(ValueError):
+            rows += [dict(row, rank=rank) for row in files.read_json(rundir.usage_file(run_dir, task, rank)) or []]
+    return rows

@@ -1,0 +1,142 @@
+"""The interface to the place that keeps run directories: a host, each worker of a pod, or a bucket."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+
+from accelctl.model.progress import Progress
+from accelctl.runner.spec import Spec, Verdict
+from accelctl.runner.store import trees
+from accelctl.runner.system.files import Json
+
+if TYPE_CHECKING:
+    from accelctl.runs.upload import Upload
+
+#: An input's full path where the job runs, and its path in the working directory.
+Link = tuple[str, str]
+#: A path, an offset and a length.
+ByteRange = tuple[str, int, int]
+
+
+class NewRun(NamedTuple):
+    """All that goes into a run directory before its job is queued."""
+
+    run_dir: str
+    spec: Spec
+    variables: dict[str, str]
+    #: The job gets the rest of its environment from its scheduler.
+    inherits: bool
+    scripts: dict[str, str]
+    upload: "Upload | None"
+    links: Sequence[Link]
+
+
+class Outputs(NamedTuple):
+    """What a job has made, as of one look."""
+
+    #: As `runner.store.trees.describe_outputs` gives them.
+    entries: Sequence[Mapping[str, Any]]
+    #: The wanted paths that do not exist.
+    missing: Sequence[str]
+    #: Returns each range of those entries, encoded as by `runner.store.trees.encode`.
+    read: Callable[[list[ByteRange]], list[str]]
+
+
+class RunStore(Protocol):
+    @property
+    def root(self) -> str:
+        """The directory, or the bucket's folder, that holds all run directories."""
+
+    @property
+    def ssh(self) -> tuple[str, ...]:
+        """ssh's arguments, if ssh is the way to it."""
+
+    @property
+    def remote_name(self) -> str | None:
+        """What to call it. None if it is on this machine, where a job sees the user's own files."""
+
+    def run_dir(self, token: str) -> str:
+        return f"{self.root}/runs/{token}"
+
+    def resolve(self, path: str) -> str:
+        """Returns the full path that a path as the user typed it has there."""
+
+    def is_folder(self, path: str) -> bool: ...
+
+    def input_problem(self, workdir: str | None, links: list[Link]) -> str | None:
+        """Says why the inputs cannot be linked. `workdir` is None if it is yet to be made."""
+
+    def missing(self, digests: list[str]) -> Callable[[], list[str]]:
+        """Asks which contents it lacks. The question may travel with the next call."""
+
+    def create(self, run: NewRun, progress: Progress) -> None:
+        """Makes a run directory. The last of this may travel with the call that queues the job."""
+
+    def fence(self, run_dir: str, verdict: Verdict, keep_marker: bool) -> bool:
+        """Makes sure that a submission never runs, even if it turns up later. False if it already has."""
+
+    def survey(self, known: dict[str, str]) -> dict[str, Json]:
+        """Returns each run directory's stop and task records, less the tasks that are `known` to have ended."""
+
+    def stop(self, run_dir: str, verdict: Verdict, task: int | None = None) -> None:
+        """Ends the job, or one task: nothing more starts, and what has not started gets this verdict."""
+
+    def conclude(self, run_dir: str, tasks: list[int], verdict: Verdict) -> None:
+        """Gives a result to tasks whose runner will never write one."""
+
+    def forget_environment(self, run_dirs: Sequence[str]) -> None:
+        """Removes the stored variables, which may be secret, of jobs that have ended."""
+
+    def read_logs(self, run_dir: str, wanted: list[tuple[int, str, int]]) -> list[str]:
+        """Returns the bytes from each task, kind and offset as Latin-1 text, up to one chunk in all."""
+
+    def log_tails(self, run_dir: str, task: int) -> list[str]:
+        """Returns the end of each of a task's logs."""
+
+    def scheduler_words(self, run_dir: str) -> str | None:
+        """Returns the last line that a scheduler wrote about the job. None if no node has made a log."""
+
+    def read_json(self, run_dir: str, name: str) -> Any:
+        """Returns the value in one of a run directory's files, or None if it is absent."""
+
+    def gpu_usage(self, run_dir: str, task: int, nodes: int) -> list[Json]: ...
+
+    def outputs(self, run_dir: str, workdir: str, wanted: list[str]) -> Outputs: ...
+
+    def has_file(self, path: str) -> bool: ...
+
+    def send_file(self, source: str, path: str, progress: Progress) -> None:
+        """Copies a file from this machine. It appears whole, however many send it at once."""
+
+    def remove(self, run_dir: str) -> None: ...
+
+    def prune(self) -> None:
+        """Removes uploaded contents that no recent job uses."""
+
+
+_T = TypeVar("_T")
+
+
+def _is_as_sent(entry: Json) -> bool:
+    return bool(entry.get("digest", "") == entry.get("sent"))
+
+
+def _content(entry: Json) -> object:
+    return entry.get("digest"), entry.get("target")
+
+
+def merged_outputs(found: Iterable[tuple[_T, str, Json]]) -> dict[str, tuple[_T, Json]]:
+    """From each entry with its source and the name of its machine. Where two differ, the later is NAME.MACHINE."""
+    tree: dict[str, tuple[_T, Json]] = {}
+    for source, machine, entry in sorted(found, key=lambda each: _is_as_sent(each[2])):
+        name = entry["path"]
+        if name not in tree:
+            tree[name] = source, entry
+        elif entry["kind"] != trees.FOLDER and not _is_as_sent(entry) and _content(entry) != _content(tree[name][1]):
+            tree[f"{name}.{machine}"] = source, {**entry, "path": f"{name}.{machine}", "beside": name, "sent": None}
+    return tree
+
+
+def as_outputs(
+    tree: dict[str, tuple[_T, Json]], wanted: list[str], read: Callable[[list[ByteRange]], list[str]]
+) -> Outputs:
+    return Outputs([entry for _, entry in tree.values()], [name for name in wanted if name not in tree], read)

@@ -1,1 +1,0 @@
-"""Pure rules: which driver, CUDA and framework fit together, and why one does not work."""

@@ -1,0 +1,1 @@
+from tests.environments.conftest import catalogue, environment, index, machine  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.rules.conftest import catalogue  # noqa: F401
