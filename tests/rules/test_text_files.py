@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accelctl.model.errors import BadInput
-from accelctl.settings.pasted import read_pasted
-from accelctl.settings.textfile import read_text, read_toml
+from accelctl.settings.textfile import read_pasted, read_text, read_toml
 
 LINES = st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\x1a\ufeff"), min_size=1))
 

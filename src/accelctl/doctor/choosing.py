@@ -46,11 +46,11 @@ def _named_cards(text: str, models: Catalogue) -> tuple[list[Gpu], set[str]]:
         if capability and (not card.models or name.lower().startswith(("sm", "cc"))):
             gpus.append(Gpu(name, capability))
             continue
-        wish = fit.resolve(parse_gpu_request(name), models, ())
+        gpu_filter = fit.resolve(parse_gpu_request(name), models, ())
         if not card.models:
             raise BadInput(f"--gpu {name} does not say which card. Name a model, or a cluster with --on.")
         better = [Card(each.name, (each,)) for each in models.models] if name.endswith("+") else []
-        for admitted in [card, *(each for each in better if fit.why_unfit(each, wish) is None)]:
+        for admitted in [card, *(each for each in better if fit.why_unfit(each, gpu_filter) is None)]:
             gpus += cuda.gpus_of(admitted)
             architectures.update(model.host_arch for model in admitted.models)
     return gpus, architectures

@@ -74,20 +74,16 @@ def summary(seen: Snapshot) -> Iterator[Finding]:
 
 
 def merged(on_machine: list[Finding], in_log: list[Finding]) -> list[Finding]:
-    """Where both show one fault, the machine's finding stands, since its fix is the more exact."""
+    """Joins the two lists. Where both show one fault, the machine's finding stands, as its fix is the more exact."""
     quoted = {each.code: each.evidence for each in in_log}
-    both = [each._replace(evidence=(*each.evidence, *quoted[each.code])) for each in on_machine if each.code in quoted]
-    shown = {each.code for each in both}
+    confirmed = []
+    for each in on_machine:
+        if each.code in quoted:
+            # The log shows that the fault is real, whatever doubt the machine left.
+            worst = worst_first([each, *(one for one in in_log if one.code == each.code)])[0]
+            confirmed.append(each._replace(severity=worst.severity, evidence=(*each.evidence, *quoted[each.code])))
+    shown = {each.code for each in confirmed}
     causes = [each for each in on_machine if each.code not in shown and each.severity == "error"]
     logged = [each for each in in_log if each.code not in shown]
-    # The log shows that the fault is real, whatever doubt the machine left.
-    confirmed = [
-        each._replace(
-            severity=min(
-                (each.severity, *(one.severity for one in in_log if one.code == each.code)), key=_SEVERITIES.index
-            )
-        )
-        for each in both
-    ]
     rest = [each for each in on_machine if each.code not in shown and each.severity != "error"]
     return worst_first([*confirmed, *causes, *logged, *rest])

@@ -114,14 +114,8 @@ def install(host: Host, planned: DriverPlan, catalogue: Catalogue, ask: Ask, pro
     if not _runs(seen, driver) and pending and not pending["rebooted"]:
         if not host.ssh:
             message = f"The packages of {driver} are installed, and it will load at the next boot."
-            return [
-                Finding(
-                    "reboot-needed",
-                    "error",
-                    message,
-                    "sudo reboot, then run the same command again: it goes on from here.",
-                )
-            ]
+            fix = "sudo reboot, then run the same command again: it goes on from here."
+            return [Finding("reboot-needed", "error", message, fix)]
         ask(["reboot"], f"{seen.host} must reboot to load the driver, which ends all that runs there. Go on?")
         _reboot(host, progress)
         seen = look()

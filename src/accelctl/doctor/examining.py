@@ -16,8 +16,7 @@ from accelctl.runner.probe import pythons
 from accelctl.runner.probe import snapshot as probes
 from accelctl.runner.system import files
 from accelctl.settings import config
-from accelctl.settings.pasted import read_pasted, unfenced
-from accelctl.settings.textfile import MOST_BYTES
+from accelctl.settings.textfile import MOST_BYTES, read_pasted, unfenced
 from accelctl.transport.host import Host, LocalHost
 
 MOST_LOG_BYTES = 64 * 2**20
@@ -34,8 +33,8 @@ def _on_target(on: str, python: str | None, options: Mapping[str, Any], progress
         refuse_job_options(options)
         check_python(host_of(backend), python)
         return host_of(backend).call(probes.take, python)
-    order = {"python": anchored(python) if not host_of(backend).ssh else python}
-    events = node_job.perform(session, backend, "inspect", order, options, progress)
+    details = {"python": anchored(python) if not host_of(backend).ssh else python}
+    events = node_job.perform(session, backend, "inspect", details, options, progress)
     stored = next(event["snapshot"] for event in events if isinstance(event, dict))
     machines.remember(host_of(backend), backend.target.name, snapshot.read(stored, catalogue.load(session.settings)))
     return stored

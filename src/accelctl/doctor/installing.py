@@ -67,7 +67,7 @@ def unpack_cudnn(host: Host, archive: str, toolkit: Toolkit, progress: Progress)
 
 
 def with_toolkit(host: Host, wanted: StackRequest, facts: Facts, folder: str | None, is_required: bool) -> StackRequest:
-    planning.check_wishes(wanted)
+    planning.check_request(wanted)
     if not facts.machine.gpus:
         raise BadInput("--system-cuda is for a GPU, and none was found. Name one with --gpu.")
     toolkit = choosing.toolkit_on(host, facts, folder)
@@ -87,13 +87,13 @@ def link_for(host: Host, framework: str, link: str | None) -> str:
 
 def carry_out(
     host: Host,
-    order: Build,
+    build: Build,
     link: str,
     verify: Callable[[Check], Verification] | None,
     progress: Progress,
     upgrade: bool = False,
 ) -> Installation:
-    environment = building.build(host, order, progress, upgrade)
+    environment = building.ensure_built(host, build, progress, upgrade)
     findings = [Finding("other-build", "warning", warning) for warning in environment.warnings]
     plan, devices = environment.plan, []
     if verify:
@@ -114,11 +114,11 @@ def install_on(
 ) -> Installation:
     """Installs and verifies `FRAMEWORK[==VERSION]` for the host's own devices, which need a working driver.
 
-    `packages` come from `jobs.stack.requirements.gather`. If `link` is None in the result, its findings say why.
+    `packages` come from `environments.requirements.gather`. If `link` is None in the result, its findings say why.
     """
     settings = config.load()
     facts = choosing.for_host(host, settings, stated or Stated())
     machines.check_buildable(facts)
-    order = building.order(host.root, parse_stack_request(framework), facts, packages)
-    link = link_for(host, order.plan.framework, None)
-    return carry_out(host, order, link, lambda check: verifying.on_host(host, settings, check, progress), progress)
+    build = building.plan_build(host.root, parse_stack_request(framework), facts, packages)
+    link = link_for(host, build.plan.framework, None)
+    return carry_out(host, build, link, lambda check: verifying.on_host(host, settings, check, progress), progress)

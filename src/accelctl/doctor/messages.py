@@ -1,4 +1,4 @@
-"""Diagnoses a log or an error message by the kinds in data/messages.toml."""
+"""Reads a log or an error message, and diagnoses it by the kinds in messages.toml."""
 
 import re
 from collections import deque
@@ -35,6 +35,8 @@ _MARGIN = re.compile(r"(?:(?:\[(?:rank|default)\d+\]:|\d{1,4}:(?= )|\(\w+ pid=[^
 _FRAME = re.compile(r' *(?:File "[^"]+", line \d|(?:File )?\S+\.py(?::\d+,?)? in \S|Cell In ?\[)')
 _NUMBERED = re.compile(r" *(?:❱|-+>)? *(?:\d+(?: |$)|\(\.\.\.\))")
 _EXCEPTION = re.compile(r" *[\w.]*(?:Error|Exception): ")
+_LONGEST_EVIDENCE = 300
+_FRAMEWORK_WORDS = {"jax": r"\bjax|pallas", "tensorflow": r"tensorflow|\btf[.-]|dso_loader", "torch": r"torch|c10|aten"}
 
 
 class Line(NamedTuple):
@@ -115,10 +117,6 @@ def distinct_lines(log: str) -> list[Line]:
             for ends in (every, telling) if is_telling else (every,):
                 ends.add(place, Line(number, text))
     return [line for _, line in sorted({*every.first, *every.last, *telling.first, *telling.last})]
-
-
-_LONGEST_EVIDENCE = 300
-_FRAMEWORK_WORDS = {"jax": r"\bjax|pallas", "tensorflow": r"tensorflow|\btf[.-]|dso_loader", "torch": r"torch|c10|aten"}
 
 
 @cache
@@ -243,12 +241,9 @@ def _causes(text: _Text, framework: str | None, file: str | None) -> list[Findin
     explained = {code for kind, _ in matched for code in kind.get("explains", ())}
     matched = [(kind, lines) for kind, lines in matched if kind["code"] not in explained]
     causes = [(kind, lines) for kind, lines in matched if not kind.get("symptom")]
-    shown = (
-        causes
-        if any("severity" not in kind for kind, _ in causes)
-        else matched[:1] + [each for each in causes if each != matched[0]]
-    )
-    return [_finding(kind, lines, text.whole, framework, file) for kind, lines in shown]
+    if all("severity" in kind for kind, _ in causes):
+        causes = matched[:1] + [each for each in causes if each != matched[0]]
+    return [_finding(kind, lines, text.whole, framework, file) for kind, lines in causes]
 
 
 def table() -> Mapping[str, Any]:

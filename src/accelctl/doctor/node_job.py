@@ -22,18 +22,18 @@ def perform(
     session: Session,
     backend: Backend,
     role: str,
-    order: Mapping[str, Any],
+    details: Mapping[str, Any],
     options: Mapping[str, Any],
     progress: Progress,
 ) -> Iterator[calling.Event]:
     """`options` are job options. Unless they say otherwise, the job takes any one GPU if the cluster has some."""
     host, given = host_of(backend), {name: value for name, value in options.items() if value is not None}
     defaults = {"name": f"accelctl-{role}", "time": "10m", "workdir": host.expand("~")}
-    if "gpu" not in given and not order.get("cpu") and backend.offers():
+    if "gpu" not in given and not details.get("cpu") and backend.offers():
         defaults["gpu"] = "any"
     # A node's Python need not be the login node's.
     python, *start = calling.command(host, role)
-    command = ["/bin/sh", "-c", _ANY_PYTHON, python, *start, json.dumps(order)]
+    command = ["/bin/sh", "-c", _ANY_PYTHON, python, *start, json.dumps(details)]
     wanted = request.build(command, {**defaults, **given}, lambda name: f"--{name}")
     record = session.submit(planning.plan_on(backend, wanted.job, ()))
     reference, activity = Reference(record.id), f"waiting for {record.id} on a node of {backend.target.name}"

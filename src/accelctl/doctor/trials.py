@@ -94,11 +94,7 @@ def _ending(trial: Trial, seconds: float) -> Finding | None:
 def _missing_devices(trial: Trial, seen: Snapshot, used: int) -> Finding | None:
     expected = len(seen.visible_cards) if not any(card.mig for card in seen.cards) else 1
     if not used:
-        has = (
-            "although the machine has one"
-            if seen.cards or seen.pci_gpus or seen.tpu_chips
-            else f"and {seen.host} shows none"
-        )
+        has = "although the machine has one" if seen.has_accelerator else f"and {seen.host} shows none"
         message = f"{trial.framework} fell back to the CPU: it found no GPU or TPU, {has}."
         return Finding("cpu-fallback", "error", message, "If the CPU is what you want, add --cpu.")
     if used < expected and not seen.tpu_chips:
@@ -132,6 +128,8 @@ def judge(
     suspects = [] if cpu else diagnosis.faults(with_only(seen, trial.framework))
     on_machine = [each for each in suspects if each.severity == "error"]
     logged = [each for each in messages.recognise("\n".join(trial.output)) if each.code != "cpu-fallback"]
-    has_accelerator = seen.cards or seen.pci_gpus or seen.tpu_chips
-    causes = diagnosis.merged(on_machine, logged) if has_accelerator or failure.code != "cpu-fallback" else on_machine
+    if failure.code == "cpu-fallback" and not seen.has_accelerator:
+        causes = on_machine
+    else:
+        causes = diagnosis.merged(on_machine, logged)
     return results, diagnosis.worst_first([*causes, failure, *findings])

@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from accelctl.backends.base import Backend, host_of
@@ -44,7 +44,7 @@ class Verification(NamedTuple):
         return not any(finding.severity == "error" for finding in self.findings)
 
 
-def _order(host: Host, check: Check) -> dict[str, Any]:
+def _details(host: Host, check: Check) -> dict[str, Any]:
     with open(os.path.join(os.path.dirname(__file__), "exercise.py"), encoding="utf-8") as source:
         program = source.read()
     stacks = calling.stacks_folder(host.root)
@@ -76,10 +76,8 @@ def _collect(events: Iterable[calling.Event], progress: Progress) -> tuple[Any, 
     return stored, trials
 
 
-def _verify(
-    start: Callable[[], Iterable[calling.Event]], check: Check, settings: Settings, progress: Progress
-) -> Verification:
-    stored, trials = _collect(start(), progress)
+def _verify(events: Iterable[calling.Event], check: Check, settings: Settings, progress: Progress) -> Verification:
+    stored, trials = _collect(events, progress)
     models = catalogue.load(settings)
     seen = snapshot.read(stored, models)
     if seen.python_problem:
@@ -96,7 +94,7 @@ def _verify(
 
 def on_host(host: Host, settings: Settings, check: Check, progress: Progress = ignore) -> Verification:
     examining.check_python(host, check.python)
-    return _verify(lambda: calling.perform(host, "verify", _order(host, check)), check, settings, progress)
+    return _verify(calling.perform(host, "verify", _details(host, check)), check, settings, progress)
 
 
 def on_target(
@@ -106,18 +104,14 @@ def on_target(
     if not backend.traits.is_cluster:
         examining.refuse_job_options(options)
         return on_host(host_of(backend), session.settings, check, progress)
-    order = _order(host_of(backend), check)
+    details = _details(host_of(backend), check)
     # A framework's import alone can pass a site's default memory for a job.
     options = {
         "time": f"{round(check.seconds) * 3 + 120}s",
         "mem": "4G",
         **{name: each for name, each in options.items() if each},
     }
-    done = _verify(
-        lambda: node_job.perform(session, backend, "verify", order, options, progress),
-        check,
-        session.settings,
-        ignore,
-    )
+    events = node_job.perform(session, backend, "verify", details, options, progress)
+    done = _verify(events, check, session.settings, ignore)
     machines.remember(host_of(backend), backend.target.name, done.seen)
     return done

@@ -1,4 +1,4 @@
-"""Has a host build the environment for a plan, unless it has it."""
+"""Plans the build of an environment, sends uv to the host, and has the host build it."""
 
 import hashlib
 import json
@@ -29,6 +29,16 @@ from accelctl.runner.probe.snapshot import without_secrets
 from accelctl.runs.host_store import HostStore
 from accelctl.runs.store import RunStore
 from accelctl.transport.host import Host
+
+_ACTIVITIES = {
+    "wait": "waiting for another build of the same environment",
+    "python": "creating an environment with Python {plan.python}",
+    "resolve": "resolving {plan.requirements[0]}",
+    "install": "downloading and installing the packages",
+    "tools": "installing the build's tools",
+    "compile": "building TensorFlow, which takes hours",
+}
+_SHOWN_LINES = 15
 
 
 def fingerprint(path: str) -> str:
@@ -75,22 +85,11 @@ def uv_on(host: Host, progress: Progress) -> str:
     return send_uv(HostStore(host), host.call(snapshot.system)["platform"], progress)
 
 
-_ACTIVITIES = {
-    "wait": "waiting for another build of the same environment",
-    "python": "creating an environment with Python {plan.python}",
-    "resolve": "resolving {plan.requirements[0]}",
-    "install": "downloading and installing the packages",
-    "tools": "installing the build's tools",
-    "compile": "building TensorFlow, which takes hours",
-}
-_SHOWN_LINES = 15
-
-
 class Build(NamedTuple):
     """A plan, with all else that decides what is in the environment."""
 
     plan: StackPlan
-    #: Equal orders share it.
+    #: Equal builds share it.
     folder: str
     #: For the runner.
     details: Mapping[str, Any]
@@ -119,7 +118,7 @@ def _packages(plan: StackPlan, own: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def order(
+def plan_build(
     root: str,
     wanted: StackRequest,
     facts: Facts,
@@ -127,7 +126,7 @@ def order(
     cudnn: str | None = None,
     source: str | None = None,
 ) -> Build:
-    """Changes nothing. `own` are the user's requirements, `cudnn` is a folder there, and `source` a git repository."""
+    """Plans a build. `own` are the user's requirements, `cudnn` is a folder there, and `source` a git repository."""
     plan = planning.plan(wanted, facts.machine)
     toolkit = wanted.toolkit.path if wanted.toolkit and plan.system_cuda else None
     if plan.system_cuda and not toolkit:
@@ -150,13 +149,13 @@ def order(
         with suppress(Unsatisfiable):
             same_python = facts.machine._replace(python=numbers(plan.python))
             details["fallback"] = _packages(planning.plan(wanted._replace(pypi_only=True), same_python), own)
-    stacks = calling.stacks_folder(root)
+    stacks = stacks_folder(root)
     details.update(python=facts.pythons.get(plan.python, plan.python), pythons=os.path.join(stacks, "pythons"))
     return Build(plan, os.path.join(stacks, "builds", f"{plan.framework}-{plan.version}-{key}"), details)
 
 
-def _failure(step: str, said: Sequence[str], order: Build) -> Error:
-    text, plan = "\n".join(without_secrets(list(said))), order.plan
+def _failure(step: str, said: Sequence[str], build: Build) -> Error:
+    text, plan = "\n".join(without_secrets(list(said))), build.plan
     shown = "\n" + "\n".join(f"  {line[:400]}" for line in text.split("\n")) + "\n"
     kept = "Environments that were built before are as they were."
     if step == "python":
@@ -170,7 +169,7 @@ def _failure(step: str, said: Sequence[str], order: Build) -> Error:
         return Unsatisfiable(f"the packages cannot be had together with {plan.requirements[0]}:{shown}{advice}")
     if step == "compile":
         return Error(
-            f"TensorFlow's build failed:{shown}The script is {order.folder}/source/build.sh; the same "
+            f"TensorFlow's build failed:{shown}The script is {build.folder}/source/build.sh; the same "
             f"command goes on from there."
         )
     if "Failed to fetch" in text or "Failed to download" in text:
@@ -178,24 +177,24 @@ def _failure(step: str, said: Sequence[str], order: Build) -> Error:
     return Error(f"the environment could not be built:{shown}{kept}")
 
 
-def _environment(record: Mapping[str, Any], order: Build) -> Environment:
+def _environment(record: Mapping[str, Any], build: Build) -> Environment:
     stored = record["plan"]
-    if stored["index_url"] == order.plan.index_url:
-        return Environment(record["prefix"], order.plan)
+    if stored["index_url"] == build.plan.index_url:
+        return Environment(record["prefix"], build.plan)
     fields: dict[str, Any] = {key: tuple(each) if isinstance(each, list) else each for key, each in stored.items()}
-    plan = order.plan._replace(**{key: each for key, each in fields.items() if key in StackPlan._fields})
+    plan = build.plan._replace(**{key: each for key, each in fields.items() if key in StackPlan._fields})
     warning = f"PyTorch's index could not be reached, so this is {plan.requirements[0]} from PyPI, which also fits."
     return Environment(record["prefix"], plan, (warning,))
 
 
-def build(host: Host, order: Build, progress: Progress, upgrade: bool = False) -> Environment:
-    """Safe beside other builds of the same order, and when it is cut short.
+def ensure_built(host: Host, build: Build, progress: Progress, upgrade: bool = False) -> Environment:
+    """Builds the environment unless the host has it. This is safe beside an equal build, and when it is cut short.
 
     `upgrade` resolves the packages anew, and jobs get the result only after `store.put_in_use`.
     """
-    if not upgrade and (record := host.call(store.ready, order.folder)):
-        return _environment(record, order)
-    whole = {**order.details, "folder": order.folder, "upgrade": upgrade, "uv": uv_on(host, progress)}
+    if not upgrade and (record := host.call(store.ready, build.folder)):
+        return _environment(record, build)
+    whole = {**build.details, "folder": build.folder, "upgrade": upgrade, "uv": uv_on(host, progress)}
     said: deque[str] = deque(maxlen=_SHOWN_LINES)
     activity, started, done = "", 0, 0
     with closing(calling.perform(host, "build", whole)) as events:
@@ -211,11 +210,11 @@ def build(host: Host, order: Build, progress: Progress, upgrade: bool = False) -
                     progress(activity, done, started + 1)
             elif "step" in event:
                 said.clear()
-                activity, started, done = _ACTIVITIES[event["step"]].format(plan=order.plan), 0, 0
+                activity, started, done = _ACTIVITIES[event["step"]].format(plan=build.plan), 0, 0
                 progress(activity, 0, None)
             elif "failed" in event:
-                raise _failure(event["failed"], said, order)
+                raise _failure(event["failed"], said, build)
             elif "record" in event:
                 progress(activity, 1, 1)
-                return _environment(event["record"], order)
+                return _environment(event["record"], build)
     raise Error("the build ended without a result. Run the command again.")

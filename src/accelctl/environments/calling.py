@@ -41,14 +41,14 @@ def events_in(lines: Iterable[bytes]) -> Iterator[Event]:
     raise Error(f"the work was cut short{f' ({last[:300]})' if last else ''}. Run the command again.")
 
 
-def perform(host: Host, role: str, order: dict[str, Any]) -> Generator[Event, None, None]:
+def perform(host: Host, role: str, details: dict[str, Any]) -> Generator[Event, None, None]:
     """The work ends with this process, or when the iterator is closed."""
     host.install_runner()
     process = host.open(command(host, role), {})
     assert process.stdin and process.stdout
     try:
         with suppress(BrokenPipeError):
-            process.stdin.write(files.dumps(order) + b"\n")
+            process.stdin.write(files.dumps(details) + b"\n")
             process.stdin.flush()
         yield from events_in(process.stdout)
     finally:

@@ -35,29 +35,29 @@ def with_stack(backend: Backend, job: Job, plan: Plan) -> tuple[Job, Plan, Build
     if backend.hosts:
         facts = machines.for_cards(backend, plan.cards, catalogue.load(config.load()))
         machines.check_buildable(facts)
-        order = building.order(root, wanted, facts, job.packages)
-        activation = f"source {shlex.quote(order.current)}/bin/activate"
+        stack = building.plan_build(root, wanted, facts, job.packages)
+        activation = f"source {shlex.quote(stack.current)}/bin/activate"
     else:
-        order = building.order(root, wanted, _rented_machine(backend, job, plan), job.packages)
+        stack = building.plan_build(root, wanted, _rented_machine(backend, job, plan), job.packages)
         activation = f'source "${CLOUD_VARIABLE}/bin/activate"'
-        details = {**order.details, "uv": building.uv_path(root, _CLOUD_PLATFORM)}
+        details = {**stack.details, "uv": building.uv_path(root, _CLOUD_PLATFORM)}
         spec: CloudSpec = {**cast(CloudSpec, plan.spec), "stack": details}
         plan = plan._replace(spec=spec)
-    chosen = order.plan.requirements[0] + (f" with CUDA {order.plan.cuda}" if order.plan.cuda else "")
+    chosen = stack.plan.requirements[0] + (f" with CUDA {stack.plan.cuda}" if stack.plan.cuda else "")
     return (
         job._replace(setup=(*job.setup, activation)),
-        plan._replace(choice=f"{plan.choice}, in {chosen}", warnings=(*plan.warnings, *order.plan.warnings)),
-        order,
+        plan._replace(choice=f"{plan.choice}, in {chosen}", warnings=(*plan.warnings, *stack.plan.warnings)),
+        stack,
     )
 
 
-def build(backend: Backend, order: Build, progress: Progress) -> tuple[str, ...]:
+def build(backend: Backend, stack: Build, progress: Progress) -> tuple[str, ...]:
     """Builds the environment on each host, and returns warnings. A rented machine builds its own, and needs only uv."""
     if not backend.hosts:
         building.send_uv(backend.store, _CLOUD_PLATFORM, progress)
         return ()
     if len(backend.hosts) == 1:
-        return building.build(backend.hosts[0], order, progress).warnings
+        return building.ensure_built(backend.hosts[0], stack, progress).warnings
     from accelctl.google.access import all_of
 
-    return all_of(lambda host: building.build(host, order, progress), backend.hosts)[0].warnings
+    return all_of(lambda host: building.ensure_built(host, stack, progress), backend.hosts)[0].warnings

@@ -107,13 +107,12 @@ def for_cards(backend: Backend, admitted: Sequence[Card], catalogue: Catalogue) 
         return facts._replace(machine=on_cluster(backend, facts.machine, admitted))
     # The driver knows the capability of cards that the catalogue does not.
     measured = {each.name: numbers(each.capability) for each in facts.seen.cards if each.capability}
-    gpus = [
-        gpu
-        for card in admitted
-        for gpu in (
-            [Gpu(card.label, measured[card.label])] if card.label in measured else cuda.gpus_of(card) or facts.seen.gpus
-        )
-    ]
+    gpus: list[Gpu] = []
+    for card in admitted:
+        if card.label in measured:
+            gpus.append(Gpu(card.label, measured[card.label]))
+        else:
+            gpus += cuda.gpus_of(card) or facts.seen.gpus
     return facts._replace(machine=facts.machine._replace(gpus=cuda.distinct(gpus)))
 
 

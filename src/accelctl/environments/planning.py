@@ -63,7 +63,7 @@ def _candidates(wanted: StackRequest, machine: Machine) -> list[Build]:
     return found
 
 
-def check_wishes(wanted: StackRequest) -> None:
+def check_request(wanted: StackRequest) -> None:
     """Refuses what no machine could make right."""
     if wanted.from_source and wanted.framework != "tensorflow":
         raise BadInput(f"--from-source builds only TensorFlow. Leave it out to get {wanted.framework}'s wheels.")
@@ -72,7 +72,7 @@ def check_wishes(wanted: StackRequest) -> None:
 
 
 def _check(wanted: StackRequest, machine: Machine) -> None:
-    check_wishes(wanted)
+    check_request(wanted)
     for gpu in machine.gpus:
         if toolkits.generation(gpu.capability) is None:
             checked = cuda.table()["checked"]

@@ -16,46 +16,6 @@ from accelctl.transport.host import Host
 _USUAL_NAMES = ("cuda", "cudatoolkit", "cuda-toolkit", "nvidia/cuda")
 _NO_MODULES = 97
 _PATIENCE = 120
-
-
-class Toolkit(NamedTuple):
-    module: str
-    version: str
-
-
-def parse_available(listing: str, name: str | None) -> list[Toolkit]:
-    """From `module -t avail`, oldest first."""
-    modules = [re.split(r"[\s(<]", line.strip())[0].rpartition("/") for line in listing.splitlines()]
-    found = {
-        Toolkit(f"{parent}/{version}", version)
-        for parent, _, version in modules
-        if re.match("[0-9]", version)
-        and not version.endswith(":")
-        and parent.lower() in ([name.lower()] if name else _USUAL_NAMES)
-    }
-    # Of two builds of one version, the plainer name counts as the newer.
-    return sorted(found, key=lambda each: (numbers(each.version), -len(each.module), each.module))
-
-
-def available_toolkits(host: Host, target: Target) -> list[Toolkit]:
-    script = f"{FIND_MODULES}type module >/dev/null 2>&1 || exit {_NO_MODULES}\nmodule -t avail 2>&1"
-    (reply,) = host.call(commands.run_all, [["bash", "-c", script]], _PATIENCE, {"LMOD_PAGER": "none"})
-    if reply["code"] == _NO_MODULES:
-        raise Unsatisfiable(
-            f"{target.name} has no module system, so --toolkit has nothing to load. Use --setup instead."
-        )
-    if reply["code"] != 0:
-        raise Error(f"`module avail` failed on {target.name}: {(reply['err'] or reply['out']).strip()[-300:]}")
-    return parse_available(reply["out"], target.toolkit_module)
-
-
-def matching_toolkits(wanted: str, toolkits: Sequence[Toolkit]) -> list[Toolkit]:
-    """Newest first. `12` is any 12.x, and `12.1` is not 12.10."""
-    if exact := [each for each in toolkits if each.module == wanted]:
-        return exact
-    return [each for each in reversed(toolkits) if re.match(re.escape(wanted) + r"($|[^0-9])", each.version)]
-
-
 #: `module` is a shell function, so a job's shell lacks it unless it reads the module system's own start-up file.
 FIND_MODULES = """for accelctl_init in "${MODULESHOME:-/nowhere}/init/bash" "${LMOD_PKG:-/nowhere}/init/bash" \\
     /etc/profile.d/{z00_lmod,lmod,modules}.sh /usr/share/{lmod/lmod,modules,Modules}/init/bash; do
@@ -96,6 +56,44 @@ exec -- "$@"
 #: A module or a set-up line must not move the job to another's GPU.
 _KEEP_GPUS = "accelctl_gpus=${CUDA_VISIBLE_DEVICES-unset}\n"
 _RESTORE_GPUS = '[ "$accelctl_gpus" = unset ] || export CUDA_VISIBLE_DEVICES=$accelctl_gpus\n'
+
+
+class Toolkit(NamedTuple):
+    module: str
+    version: str
+
+
+def parse_available(listing: str, name: str | None) -> list[Toolkit]:
+    """From `module -t avail`, oldest first."""
+    modules = [re.split(r"[\s(<]", line.strip())[0].rpartition("/") for line in listing.splitlines()]
+    found = {
+        Toolkit(f"{parent}/{version}", version)
+        for parent, _, version in modules
+        if re.match("[0-9]", version)
+        and not version.endswith(":")
+        and parent.lower() in ([name.lower()] if name else _USUAL_NAMES)
+    }
+    # Of two builds of one version, the plainer name counts as the newer.
+    return sorted(found, key=lambda each: (numbers(each.version), -len(each.module), each.module))
+
+
+def available_toolkits(host: Host, target: Target) -> list[Toolkit]:
+    script = f"{FIND_MODULES}type module >/dev/null 2>&1 || exit {_NO_MODULES}\nmodule -t avail 2>&1"
+    (reply,) = host.call(commands.run_all, [["bash", "-c", script]], _PATIENCE, {"LMOD_PAGER": "none"})
+    if reply["code"] == _NO_MODULES:
+        raise Unsatisfiable(
+            f"{target.name} has no module system, so --toolkit has nothing to load. Use --setup instead."
+        )
+    if reply["code"] != 0:
+        raise Error(f"`module avail` failed on {target.name}: {(reply['err'] or reply['out']).strip()[-300:]}")
+    return parse_available(reply["out"], target.toolkit_module)
+
+
+def matching_toolkits(wanted: str, toolkits: Sequence[Toolkit]) -> list[Toolkit]:
+    """Newest first. `12` is any 12.x, and `12.1` is not 12.10."""
+    if exact := [each for each in toolkits if each.module == wanted]:
+        return exact
+    return [each for each in reversed(toolkits) if re.match(re.escape(wanted) + r"($|[^0-9])", each.version)]
 
 
 def _step(failure: str, lines: str) -> str:

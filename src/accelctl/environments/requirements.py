@@ -83,9 +83,10 @@ def _lines(path: str, within: tuple[str, ...], as_constraints: bool, read: set[t
                 raise BadInput(
                     f"{path}, line {number}: {option[2][:100]!r} is relative. Give its whole path on the host."
                 )
-            yield from [line] * (_TORCH_INDEX not in line)
+            if _TORCH_INDEX not in line:
+                yield line
         else:
-            yield CONSTRAINT * as_constraints + _checked(line, f"{path}, line {number}")
+            yield (CONSTRAINT if as_constraints else "") + _checked(line, f"{path}, line {number}")
 
 
 def in_file(path: str) -> tuple[str, ...]:

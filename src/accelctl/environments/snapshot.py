@@ -14,6 +14,8 @@ from accelctl.model.errors import BadInput
 from accelctl.runner.probe import gpus
 from accelctl.runner.probe.snapshot import FORMAT
 
+_MOST_ITEMS = 2000
+
 
 class SeenCard(NamedTuple):
     name: str
@@ -166,6 +168,10 @@ class Snapshot(NamedTuple):
         return tuple(each for each in self.pci if each.kind == "gpu")
 
     @property
+    def has_accelerator(self) -> bool:
+        return bool(self.cards or self.pci_gpus or self.tpu_chips)
+
+    @property
     def visible_cards(self) -> tuple[SeenCard, ...]:
         devices = [{"index": each.number, "uuid": each.uuid, "parent": None} for each in self.cards]
         devices += [{"index": each.number, "uuid": each.uuid, "parent": each.parent} for each in self.slices]
@@ -187,7 +193,6 @@ class Snapshot(NamedTuple):
         return Machine(self.gpus, driver, tpu, (), pythons, numbers(self.glibc), self.platform)
 
 
-_MOST_ITEMS = 2000
 _fields_of = cache(get_type_hints)
 
 

@@ -1,7 +1,8 @@
 """Hardware from what a node reports, and from the output that admins already have."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import zip_longest
 from typing import Any, TypeVar
 
@@ -202,27 +203,17 @@ def combined(one: Hardware, other: Hardware) -> Hardware:
     return _filled(one, other)._replace(gpus=gpus, sources=tuple(dict.fromkeys(one.sources + other.sources)))
 
 
-_READERS: tuple[Callable[[str], Hardware | None], ...] = (
-    _from_listing,
-    _from_report,
-    _from_matrix,
-    _from_log,
-    _from_processor_line,
-)
-
-
 def parse_capture(text: str) -> Hardware:
-    """One file may hold the output of several commands."""
+    """Reads a node's hardware from saved output. One file may hold the output of several commands."""
     plain = re.sub(r"\x1b\[[0-9;]*m", "", text).translate(_RETYPED)
-    found = [hardware for read in _READERS if (hardware := read(plain))]
+    readers = (_from_listing, _from_report, _from_matrix, _from_log, _from_processor_line)
+    found = [hardware for read in readers if (hardware := read(plain))]
     if not found:
         if failure := re.search(r"NVIDIA-SMI has failed|Failed to initialize NVML.*", text):
             raise BadInput(f"the driver did not answer ({failure[0]}), so the node's GPUs are not known")
         kinds = "`nvidia-smi -L`, `-q -x` or `topo -m`, of `slurmd -C`, or slurmd's log at debug2"
         raise BadInput(f"this is not an inventory, nor the output of {kinds}")
-    result = found[0]
-    for each in found[1:]:
-        result = combined(result, each)
+    result = reduce(combined, found)
     if odd := next((gpu.name for gpu in result.gpus if gpu.name and not re.fullmatch(MODEL_NAME, gpu.name)), None):
         raise BadInput(f"{odd[:80]!r} is not a name that a driver gives")
     if any(

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from accelctl.gres.detection import pair
+from accelctl.gres.detection import Models, pair
 from accelctl.gres.inventory import Inventory
-from accelctl.gres.models import Models
-from accelctl.gres.rules import autodetect, counts, drift, live, node_records, records, settings, syntax
+from accelctl.gres.rules import autodetect, counts, drift, live, records, settings, syntax
 from accelctl.gres.rules.live import Observed
 from accelctl.gres.rules.report import at, brief, nodes, report
 from accelctl.gres.site import Cluster, View
@@ -67,7 +66,7 @@ class _NodeRules:
         guessing = None if len(surveyed) == len(view.names) else self._models
         found = list(autodetect.check_autodetect(view, site, pairing, guessing))
         if self._is_comparable(view):
-            found += node_records.check_node_records(view, site, pairing)
+            found += records.check_node_records(view, site, pairing)
             if not any(each.code in _EXPLAINS_COUNTS and each.severity == "error" for each in found):
                 found += counts.check_counts(view, self._cluster, pairing, self._any_gpus)
             for name, hardware in surveyed.items():

@@ -1,14 +1,23 @@
-"""What AutoDetect finds on a node, and how Slurm pairs that with what is configured."""
+"""Matches a node's devices with its configured GPUs: as Slurm pairs them, and by the models that their names mean."""
 
 import math
 import re
 from collections.abc import Sequence
+from functools import cache, partial
+from itertools import combinations
 from typing import NamedTuple
 
 from accelctl.gres.inventory import Gpu, Hardware, Slice
 from accelctl.gres.keys import Version
 from accelctl.gres.lines import MOST_DEVICES, Record
 from accelctl.gres.site import View
+from accelctl.hardware.catalogue import Catalogue, words_of
+from accelctl.hardware.names import device_card, identify
+
+MIG_SINCE = Version(21, 8)
+MIG_PROFILE = re.compile(r"(?<![0-9])[0-9]g\.[0-9]+gb", re.IGNORECASE)
+#: The vendor whose cards each kind of AutoDetect finds.
+VENDORS = {"nvml": "nvidia", "nvidia": "nvidia", "rsmi": "amd", "oneapi": "intel", "nrt": "aws"}
 
 
 class Slot(NamedTuple):
@@ -47,12 +56,6 @@ def pair(view: View) -> Pairing:
         taken = set(matching)
         listed = [slot for at, slot in enumerate(listed) if at not in taken]
     return Pairing(slots, listed)
-
-
-MIG_SINCE = Version(21, 8)
-MIG_PROFILE = re.compile(r"(?<![0-9])[0-9]g\.[0-9]+gb", re.IGNORECASE)
-#: The vendor whose cards each kind of AutoDetect finds.
-VENDORS = {"nvml": "nvidia", "nvidia": "nvidia", "rsmi": "amd", "oneapi": "intel", "nrt": "aws"}
 
 
 class Device(NamedTuple):
@@ -114,3 +117,57 @@ def assign_types(types: Sequence[str], found: Sequence[Device]) -> list[str | No
         if (kind := taken[at]) is not None:
             unused.remove(kind)
     return taken
+
+
+def _is_another(catalogue: Catalogue, label: str, device: Device) -> bool:
+    """Whether a type surely names something else. A label such as `big` names nothing, so it fits any card."""
+    if not label or not device.name or not device.gpu.name:
+        return False
+    meant, real = identify(label, catalogue), device_card(device.gpu.name, device.gpu.memory_mb, catalogue)
+    if device.slice or meant.mig_profile:
+        profiles = re.findall(MIG_PROFILE, f"{device.name} {device.slice.profile}") if device.slice else []
+        named = MIG_PROFILE.search(label)
+        if named and named[0].lower() not in profiles:
+            return True
+    if meant.models and real.models:
+        same = [model for model in meant.models if model.smi_name in {each.smi_name for each in real.models}]
+        sizes = {model.memory_gb for model in real.models}
+        return not same or not (device.slice or meant.stated_memory_gb in (None, *sizes))
+    # One of them is not in the catalogue, so only the model number can tell.
+    if not meant.models and not re.search(r"(?<![a-z])([ahlptvkb]|rtx_?a?|gtx_?|mi)[0-9]{2}", label.lower()):
+        return False
+    numbers = re.findall(r"(?<![0-9])[0-9]+(?![0-9]*g)", label.lower())[:1]
+    return any(number not in re.findall(r"[0-9]+", device.name) for number in numbers)
+
+
+def _respelt(catalogue: Catalogue, kind: str) -> str | None:
+    """The spelling that a known NVIDIA card is detected by, if the type is its words joined in another way."""
+    models = [model for model in identify(kind, catalogue, "request").models if model.vendor == "nvidia"]
+    if not models or any(kind.lower() in detected_name(model.smi_name) for model in catalogue.models):
+        return None
+    squashed = "".join(words_of(kind))
+    for name in (detected_name(model.smi_name) for model in models):
+        for first, last in combinations([0, *(found.end() for found in re.finditer(r"[a-z0-9]+", name))], 2):
+            if "".join(words_of(name[first:last])) == squashed:
+                return name[first:last].lstrip("_-")
+    return None
+
+
+def _is_undetectable(catalogue: Catalogue, kind: str) -> bool:
+    """Whether the type means NVIDIA cards that are known, but is in the detected name of none, as `a100_40gb` is."""
+    vendors = {model.vendor for model in identify(kind, catalogue).models}
+    return vendors == {"nvidia"} and not any(kind.lower() in detected_name(each.smi_name) for each in catalogue.models)
+
+
+class Models:
+    """Remembers its answers, since thousands of nodes ask the same few questions."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.identify = cache(partial(identify, catalogue=catalogue))
+        self.respelt = cache(partial(_respelt, catalogue))
+        self.is_undetectable = cache(partial(_is_undetectable, catalogue))
+        self._is_another = cache(partial(_is_another, catalogue))
+
+    def is_another(self, label: str, device: Device) -> bool:
+        card = Gpu(name=device.gpu.name, memory_mb=device.gpu.memory_mb)
+        return self._is_another(label, Device(device.name, card, device.slice and Slice(device.slice.profile)))

@@ -9,7 +9,7 @@ from accelctl.gres.detection import MIG_SINCE, Device, type_for
 from accelctl.gres.inventory import Hardware, Inventory, format_numbers, parse_numbers
 from accelctl.gres.keys import Version
 from accelctl.gres.rules.counts import gres_for
-from accelctl.gres.rules.node_records import socket_fault
+from accelctl.gres.rules.records import socket_fault
 from accelctl.gres.rules.report import nodes
 from accelctl.gres.site import DETECTORS, LOCAL_AUTODETECT
 from accelctl.model import hostlist
@@ -84,19 +84,12 @@ def _records(
         range(len(found)), lambda at: (types[at], cores[at], (has_links or found[at].slice) and at + 1)
     ):
         members = [found[at] for at in group]
-        files = (
-            hostlist.fold_in_order([device.file or "" for device in members])
-            if not members[0].slice
-            else members[0].file
-        )
+        if members[0].slice:
+            files = {"MultipleFiles": members[0].file}
+        else:
+            files = {"File": hostlist.fold_in_order([device.file or "" for device in members])}
         links = ",".join(map(str, members[0].gpu.links or ())) if has_links else ""
-        pairs = {
-            "Type": kind,
-            "MultipleFiles" if members[0].slice else "File": files,
-            "Cores": near,
-            "Links": links,
-            "Flags": flags,
-        }
+        pairs = {"Type": kind, **files, "Cores": near, "Links": links, "Flags": flags}
         records.append(" ".join(["Name=gpu", *(f"{key}={value}" for key, value in pairs.items() if value)]))
     return records
 
@@ -113,14 +106,14 @@ def _against_detection(hardware: Hardware, version: Version) -> str | None:
 
 
 def _mode(hardware: Hardware, found: Sequence[Device], options: Options) -> tuple[str, str | None]:
-    """The nearest to the wish that works, and why that is not the wish."""
-    is_mig, wish = any(device.slice for device in found), options.mode or "explicit"
+    """Returns the working mode nearest to the one asked for, and the reason if the two differ."""
+    is_mig, asked = any(device.slice for device in found), options.mode or "explicit"
     unlistable = None if all(device.file for device in found) else "its device files are not known"
     undetectable = _against_detection(hardware, options.version)
     if unlistable and undetectable:
         raise _LeftOut(f"{unlistable}, and {undetectable}")
     if undetectable:
-        return "explicit", f"listed without AutoDetect, as {undetectable}" if wish != "explicit" else None
+        return "explicit", f"listed without AutoDetect, as {undetectable}" if asked != "explicit" else None
     if unlistable and options.mode == "explicit":
         raise _LeftOut(f"{unlistable}. Discover it over SSH, add `nvidia-smi -q -x`, or use --mode autodetect")
     if is_mig and options.mode in (None, "both"):
@@ -128,9 +121,9 @@ def _mode(hardware: Hardware, found: Sequence[Device], options: Options) -> tupl
             "autodetect",
             "left to AutoDetect, which gives jobs the UUIDs of MIG slices and checks no line against them",
         )
-    if unlistable and wish != "autodetect":
+    if unlistable and asked != "autodetect":
         return "autodetect", f"left to AutoDetect, as {unlistable}"
-    return wish, None
+    return asked, None
 
 
 def _node_setup(hardware: Hardware, options: Options, notes: list[str]) -> _NodeSetup:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from accelctl.backends.slurm.syntax.node_states import NodeState
-from accelctl.gres.desired import GPU_NAMES
+from accelctl.gres.lines import GPU_NAMES
 from accelctl.gres.rules.live import declared_resources
 from accelctl.gres.rules.syntax import YES
 from accelctl.gres.site import Cluster, View

@@ -1,4 +1,4 @@
-"""What is known of each node's hardware, and the file that holds it. None stands for what a source could not tell."""
+"""What is known of each node's processors and GPUs, and the file that holds it. None is what a source cannot tell."""
 
 import json
 import re
@@ -10,6 +10,13 @@ from accelctl.model import hostlist
 from accelctl.model.errors import BadInput
 
 _MOST_CPUS = 65_536
+FORMAT = "accelctl-gres-inventory"
+VERSION = 1
+#: Drivers give plain ASCII, and anything else would end up in a Type.
+MODEL_NAME = r"[ -;=?-~]+"
+_NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_DEVICE_FILE = re.compile(r"/[\w./+-]+", re.ASCII)
+_WHOLE_NUMBERS = ("minor", "memory_mb", "sockets", "cores_per_socket", "threads_per_core")
 
 
 class Topology(NamedTuple):
@@ -67,15 +74,6 @@ def abstract_cores(affinity: Iterable[int], cpus: Sequence[Sequence[int]]) -> fr
     ordered = [threads for cores in by_socket.values() for threads in cores.values()]
     wanted = set(affinity)
     return frozenset(number for number, threads in enumerate(ordered) if threads & wanted)
-
-
-FORMAT = "accelctl-gres-inventory"
-VERSION = 1
-
-#: Drivers give plain ASCII, and anything else would end up in a Type.
-MODEL_NAME = r"[ -;=?-~]+"
-_NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-_DEVICE_FILE = re.compile(r"/[\w./+-]+", re.ASCII)
 
 
 class Slice(NamedTuple):
@@ -136,13 +134,13 @@ class Hardware(NamedTuple):
         cards = [gpu._replace(links=()) if gpu.vendor == "amd" else gpu for gpu in self.gpus]
         missing = [label for field, label in fields.items() if any(getattr(gpu, field) is None for gpu in cards)]
         slices = [part for gpu in self.gpus for part in gpu.slices]
-        missing += ["MIG profiles"] if any(part.profile is None for part in slices) else []
-        missing += ["MIG device files"] if any(not part.files for part in slices) else []
-        return (
-            missing
-            + (["sockets, cores and threads"] if not self.topology else [])
-            + (["memory"] if not self.memory_mb else [])
-        )
+        is_missing = {
+            "MIG profiles": any(part.profile is None for part in slices),
+            "MIG device files": any(not part.files for part in slices),
+            "sockets, cores and threads": not self.topology,
+            "memory": not self.memory_mb,
+        }
+        return missing + [label for label, lacks in is_missing.items() if lacks]
 
 
 class Inventory(NamedTuple):
@@ -172,7 +170,6 @@ def to_json(inventory: Inventory) -> dict[str, Any]:
 
 
 _T = TypeVar("_T", Slice, Gpu, Hardware)
-_WHOLE_NUMBERS = ("minor", "memory_mb", "sockets", "cores_per_socket", "threads_per_core")
 
 
 def _is_valid(field: str, value: Any) -> bool:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from accelctl.backends.slurm.syntax.conf import Statement
-from accelctl.backends.slurm.syntax.gres import Entry, parse_count, parse_entries
+from accelctl.backends.slurm.syntax.gres import SHARED, Entry, parse_count, parse_entries
 from accelctl.gres.inventory import Topology
 from accelctl.gres.tree import Tree
 from accelctl.model import hostlist
@@ -16,6 +16,7 @@ MOST_DEVICES = 1024
 #: Over all the lines of one file.
 MOST_MENTIONS = 2_000_000
 
+GPU_NAMES = ("gpu", *SHARED)
 FILE_KEYS = ("multiplefiles", "file", "files")
 CORES_KEYS = ("cores", "cpus")
 LINKS_KEYS = ("link", "links")

@@ -1,77 +1,149 @@
-"""Puts the wanted GPU lines into gres.conf, slurm.conf and cgroup.conf."""
+"""Reads what generated files want for each node, and merges that into gres.conf, slurm.conf and cgroup.conf."""
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from accelctl.backends.slurm.syntax import conf
 from accelctl.backends.slurm.syntax.conf import Statement
 from accelctl.backends.slurm.syntax.gres import Entry
 from accelctl.gres import lines
-from accelctl.gres.desired import GPU_NAMES, DesiredNode, record_text
-from accelctl.gres.editing import Editor
 from accelctl.gres.generate import for_nodes
-from accelctl.gres.lines import NodeLine, Record
+from accelctl.gres.inventory import parse_numbers
+from accelctl.gres.lines import CORES_KEYS, GPU_NAMES, NodeLine, Record
+from accelctl.gres.rules.report import nodes
 from accelctl.gres.rules.syntax import YES
 from accelctl.gres.site import Cluster, View, detector_of, read_cluster
-from accelctl.gres.tree import Tree
+from accelctl.gres.tree import Editor, Tree
 from accelctl.hardware.catalogue import Catalogue
 from accelctl.hardware.names import identify
 from accelctl.model import hostlist
 from accelctl.model.errors import BadInput
 
+#: These may give one value for each node of their line.
+_BY_POSITION = ("NodeHostname", "NodeAddr", "BcastAddr", "Port")
+_GPU_FEATURE = re.compile(r"sm_[0-9]+|vram[0-9]+gb|.+_or_better")
 
-def _is_granted(view: View, wish: DesiredNode) -> bool:
-    present = tuple(record_text(record) for record in view.records if (record.name or "").lower() in wish.replaced)
+
+class DesiredNode(NamedTuple):
+    entries: tuple[Entry, ...]
+    features: tuple[str, ...]
+    #: Each as it would stand on a line for this node alone.
+    records: tuple[str, ...]
+    detector: str | None
+
+    @property
+    def replaced(self) -> tuple[str, ...]:
+        """A node's mps and shards stay, unless others are wanted or its GPUs go."""
+        return ("gpu",) if {entry.name for entry in self.entries} == {"gpu"} else GPU_NAMES
+
+
+def record_text(record: Record, *left_out: str) -> str:
+    """Its pairs without those that say whom it is for, with Name first."""
+    statement = record.statement
+    values = {"name": "", **dict(statement.pairs)}
+    kept = [key for key in values if key not in ("nodename", "autodetect", *left_out)]
+    return " ".join(f"{conf.written_key(statement, key)}={conf.quoted(values[key])}" for key in kept)
+
+
+def _cores_fit(view: View, real: NodeLine) -> bool:
+    """Cores count in the sockets of the node's own line, which may describe it otherwise."""
+    topology = real.topology
+    if view.line.states_processor:
+        return view.line.topology[:2] == topology[:2]
+    wanted = [parse_numbers(record.cores) or frozenset({0}) for record in view.records if record.cores is not None]
+    return all(
+        max(cores) < topology.cores and cores == topology.cores_of(topology.sockets_of(cores)[:1]) for cores in wanted
+    )
+
+
+def read_desired(
+    proposal: Cluster, current: Cluster, only: set[str] | None
+) -> tuple[Mapping[str, DesiredNode], list[str]]:
+    """Returns what the generated files want for each chosen node, and notes for the admin."""
+    real, offered = current.by_node(), proposal.by_node()
+    if only is not None and (absent := only - offered.keys()):
+        raise BadInput(f"{proposal.site.slurm.path} has no line for {nodes(absent)}.")
+    chosen = {name: view for name, view in offered.items() if only is None or name in only}
+    if unknown := chosen.keys() - real.keys():
+        raise BadInput(
+            f"{current.site.slurm.path} has no node {nodes(unknown)}, and apply adds none. "
+            "Add the line yourself, or name the other nodes with --nodes."
+        )
+    desired: dict[str, DesiredNode] = {}
+    unbound: list[str] = []
+    made: dict[tuple[int, bool], DesiredNode] = {}
+    for name, view in chosen.items():
+        keeps_cores = all(record.cores is None for record in view.records) or _cores_fit(view, real[name].line)
+        if not keeps_cores:
+            unbound.append(name)
+        if (id(view), keeps_cores) not in made:
+            records = [record for record in view.records if record.name in GPU_NAMES]
+            made[id(view), keeps_cores] = DesiredNode(
+                entries=tuple(entry for entry in view.line.entries if entry.name in GPU_NAMES),
+                features=view.line.features,
+                records=tuple(record_text(record, *(() if keeps_cores else CORES_KEYS)) for record in records),
+                detector=view.detector if view.detects else None,
+            )
+        desired[name] = made[id(view), keeps_cores]
+    note = "Cores is left out, as slurm.conf does not give the sockets and cores that the node has"
+    return desired, ([f"{nodes(unbound)}: {note}"] if unbound else [])
+
+
+def _is_met(view: View, target: DesiredNode) -> bool:
+    present = tuple(record_text(record) for record in view.records if (record.name or "").lower() in target.replaced)
     return (
-        present == wish.records
-        and (view.detector or "off") == (wish.detector or "off")
+        present == target.records
+        and (view.detector or "off") == (target.detector or "off")
         and bool(view.detector or not view.autodetect)
     )
 
 
-def _is_replaced(record: Record, wish: DesiredNode | None) -> bool:
-    return wish is not None and (record.name is None or record.name.lower() in wish.replaced)
+def _is_replaced(record: Record, target: DesiredNode | None) -> bool:
+    return target is not None and (record.name is None or record.name.lower() in target.replaced)
 
 
 def _what_remains(
-    record: Record, wishes: Mapping[str, DesiredNode], views: Mapping[str, View]
+    record: Record, desired: Mapping[str, DesiredNode], views: Mapping[str, View]
 ) -> list[Statement] | None:
     """The lines that take its place; None if it stays as it is."""
     statement = record.statement
     if record.hosts is None:
-        if not any(_is_replaced(record, wish) for wish in wishes.values()):
+        if not any(_is_replaced(record, target) for target in desired.values()):
             return None
         name = (record.name or "").lower()
         users = [
             node
             for node, view in views.items()
-            if view.line.counts(name) and not _is_replaced(record, wishes.get(node))
+            if view.line.counts(name) and not _is_replaced(record, desired.get(node))
         ]
         narrowed = conf.parse(f"NodeName={hostlist.fold(users)} {statement.raw.lstrip()}", statement.file)[0]
         return [conf.without(narrowed, "autodetect")] if users else []
     untouched = [
         host
         for host in record.hosts
-        if host not in wishes or not (_is_replaced(record, wishes[host]) or record.autodetect)
+        if host not in desired or not (_is_replaced(record, desired[host]) or record.autodetect)
     ]
     if len(untouched) == len(record.hosts):
         return None
     # Another resource stays, but the AutoDetect on its line is one of the GPU settings.
     stripped = [
-        host for host in record.hosts if host in wishes and not _is_replaced(record, wishes[host]) and record.autodetect
+        host
+        for host in record.hosts
+        if host in desired and not _is_replaced(record, desired[host]) and record.autodetect
     ]
     parts = ((untouched, statement), (stripped, conf.without(statement, "autodetect")))
     return [conf.with_value(line, "NodeName", hostlist.fold(hosts)) for hosts, line in parts if hosts]
 
 
-def _new_lines(wish: DesiredNode, inherited: str | None) -> list[str]:
+def _new_lines(target: DesiredNode, inherited: str | None) -> list[str]:
     """`inherited` is the AutoDetect that the node has from the line for all nodes."""
-    detector = wish.detector or "off"
-    return [*([f"AutoDetect={detector}"] if detector != inherited else []), *wish.records]
+    detector = target.detector or "off"
+    return [*([f"AutoDetect={detector}"] if detector != inherited else []), *target.records]
 
 
 def merge_gres(
-    tree: Tree, cluster: Cluster, wishes: Mapping[str, DesiredNode], owner: str | None = None
+    tree: Tree, cluster: Cluster, desired: Mapping[str, DesiredNode], owner: str | None = None
 ) -> dict[str, str]:
     """The new texts of the files that change. With an `owner`, the file is read by that node alone."""
     site = cluster.site
@@ -79,7 +151,7 @@ def merge_gres(
     views = (cluster if is_common else read_cluster(site._replace(gres=tree, own_gres={}))).by_node()
     views = {owner: views[owner]} if owner else views
     unmet = {
-        name: wishes[name] for name, view in views.items() if name in wishes and not _is_granted(view, wishes[name])
+        name: desired[name] for name, view in views.items() if name in desired and not _is_met(view, desired[name])
     }
     editor, first = Editor(tree), None
     for record in lines.records(tree):
@@ -94,24 +166,19 @@ def merge_gres(
             editor.replace(common, [conf.with_value(common, "AutoDetect", wanted)])
         editor.insert(_new_lines(unmet[owner], wanted if common else "off"), first)
     else:
-        editor.insert(for_nodes({name: _new_lines(wish, inherited) for name, wish in unmet.items()}), first)
+        editor.insert(for_nodes({name: _new_lines(target, inherited) for name, target in unmet.items()}), first)
     return editor.texts()
 
 
-#: These may give one value for each node of their line.
-_BY_POSITION = ("NodeHostname", "NodeAddr", "BcastAddr", "Port")
-_GPU_FEATURE = re.compile(r"sm_[0-9]+|vram[0-9]+gb|.+_or_better")
-
-
-def _gres(line: NodeLine, wish: DesiredNode) -> str:
+def _gres(line: NodeLine, target: DesiredNode) -> str:
     """Other resources keep their places."""
-    gone = [at for at, entry in enumerate(line.entries) if entry.name.lower() in wish.replaced]
+    gone = [at for at, entry in enumerate(line.entries) if entry.name.lower() in target.replaced]
     entries = [entry for at, entry in enumerate(line.entries) if at not in gone]
     place = gone[0] if gone else len(entries)
-    return ",".join(entry.text for entry in (*entries[:place], *wish.entries, *entries[place:]))
+    return ",".join(entry.text for entry in (*entries[:place], *target.entries, *entries[place:]))
 
 
-def _features(line: NodeLine, wish: DesiredNode, catalogue: Catalogue) -> str:
+def _features(line: NodeLine, target: DesiredNode, catalogue: Catalogue) -> str:
     """Features stay, except those that describe a card which has been taken out."""
 
     def models(entries: Sequence[Entry]) -> set[str]:
@@ -119,15 +186,15 @@ def _features(line: NodeLine, wish: DesiredNode, catalogue: Catalogue) -> str:
             model.smi_name for each in entries if each.name == "gpu" for model in identify(each.type, catalogue).models
         }
 
-    old, new = models(line.entries), models(wish.entries)
-    is_swapped = old and old.isdisjoint(new) and (new or not wish.entries)
+    old, new = models(line.entries), models(target.entries)
+    is_swapped = old and old.isdisjoint(new) and (new or not target.entries)
 
     def is_outdated(feature: str) -> bool:
         named = {model.smi_name for model in identify(feature, catalogue).models}
         return bool(_GPU_FEATURE.fullmatch(feature) or (named & old and not named & new))
 
-    kept = [each for each in line.features if not is_swapped or each in wish.features or not is_outdated(each)]
-    return ",".join([*kept, *(each for each in wish.features if each not in kept)])
+    kept = [each for each in line.features if not is_swapped or each in target.features or not is_outdated(each)]
+    return ",".join([*kept, *(each for each in target.features if each not in kept)])
 
 
 def _for_some(line: NodeLine, chosen: Sequence[int]) -> Statement:
@@ -157,15 +224,15 @@ def _with(statement: Statement, line: NodeLine, gres: str, features: str) -> Sta
     return statement
 
 
-def _node_line(editor: Editor, line: NodeLine, wishes: Mapping[str, DesiredNode], catalogue: Catalogue) -> None:
+def _node_line(editor: Editor, line: NodeLine, desired: Mapping[str, DesiredNode], catalogue: Catalogue) -> None:
     present = ",".join(entry.text for entry in line.entries), ",".join(line.features)
     values = {
-        wish: (_gres(line, wish), _features(line, wish, catalogue))
-        for wish in {wishes[name] for name in line.names if name in wishes}
+        target: (_gres(line, target), _features(line, target, catalogue))
+        for target in {desired[name] for name in line.names if name in desired}
     }
     groups: dict[tuple[str, str], list[int]] = {}
     for at, name in enumerate(line.names):
-        groups.setdefault(values[wishes[name]] if name in wishes else present, []).append(at)
+        groups.setdefault(values[desired[name]] if name in desired else present, []).append(at)
     if groups.keys() - {present}:
         parts = {
             wanted: _for_some(line, chosen) if len(groups) > 1 else line.statement for wanted, chosen in groups.items()
@@ -173,12 +240,12 @@ def _node_line(editor: Editor, line: NodeLine, wishes: Mapping[str, DesiredNode]
         editor.replace(line.statement, [_with(part, line, *wanted) for wanted, part in parts.items()])
 
 
-def merge_slurm(tree: Tree, wishes: Mapping[str, DesiredNode], catalogue: Catalogue) -> dict[str, str]:
+def merge_slurm(tree: Tree, desired: Mapping[str, DesiredNode], catalogue: Catalogue) -> dict[str, str]:
     """The new texts of the files that change."""
     editor, listed = Editor(tree), tree.words("grestypes")
     for line in lines.node_lines(tree):
-        _node_line(editor, line, wishes, catalogue)
-    wanted = {entry.name for wish in set(wishes.values()) for entry in wish.entries}
+        _node_line(editor, line, desired, catalogue)
+    wanted = {entry.name for target in set(desired.values()) for entry in target.entries}
     types = ",".join([*listed, *(name for name in GPU_NAMES if name in wanted and name not in listed)])
     if setting := tree.setting("grestypes"):
         editor.replace(

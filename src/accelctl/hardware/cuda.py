@@ -1,4 +1,4 @@
-"""What a card, a driver and a CUDA toolkit ask of each other."""
+"""What a card, a driver and a CUDA toolkit ask of each other, and the reading of their names and versions."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -11,6 +11,10 @@ from accelctl.hardware.versions import Version, dotted, numbers, reaches
 from accelctl.model.errors import BadInput, Unsatisfiable
 from accelctl.model.gpu import Card
 from accelctl.settings.textfile import packaged_table
+
+#: Few clusters run an older driver than the first for this toolkit, and all newer drivers run its builds.
+_SAFE_CUDA = (12, 0)
+_TPU = r"(v2|v3|v4|v5e|v5litepod|v5p|v6e|tpu7x|v7x)(-[0-9]{1,5})?"
 
 
 def table() -> Mapping[str, Any]:
@@ -78,11 +82,6 @@ def capability_by_pci_id(device: str) -> Version:
         if any(span[:4] <= device <= span[5:] for span in spans.split()):
             return numbers(capability)
     return ()
-
-
-#: Few clusters run an older driver than the first for this toolkit, and all newer drivers run its builds.
-_SAFE_CUDA = (12, 0)
-_TPU = r"(v2|v3|v4|v5e|v5litepod|v5p|v6e|tpu7x|v7x)(-[0-9]{1,5})?"
 
 
 def gpus_of(card: Card) -> list[Gpu]:

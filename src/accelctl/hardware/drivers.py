@@ -122,9 +122,8 @@ def _rhel(driver: Driver, system: System, repository: str, major: int) -> list[s
 
 
 def _packages(driver: Driver, system: System) -> str:
-    return ("nvidia-open" if driver.flavour == "open" else "cuda-drivers") + (
-        " nvidia-fabricmanager" if system.has_nvswitch else ""
-    )
+    package = "nvidia-open" if driver.flavour == "open" else "cuda-drivers"
+    return f"{package} nvidia-fabricmanager" if system.has_nvswitch else package
 
 
 def commands_for(driver: Driver, system: System) -> list[str]:

@@ -32,7 +32,7 @@ class UnknownGpu(BadInput):
 
 
 class GpuFilter(NamedTuple):
-    """A Need with its names looked up."""
+    """A GPU request with its names looked up."""
 
     need: GpuRequest
     alternatives: tuple[Alternative, ...]
@@ -63,10 +63,10 @@ def _look_up(typed: str, catalogue: Catalogue, site_labels: set[str]) -> Alterna
     return Alternative(card, or_better)
 
 
-def resolve(need: GpuRequest, catalogue: Catalogue, cards: Iterable[Card]) -> GpuFilter:
+def resolve(request: GpuRequest, catalogue: Catalogue, cards: Iterable[Card]) -> GpuFilter:
     """Besides the catalogue's names, a request may use those of the site's own `cards`."""
     labels = {card.label for card in cards if card.label}
-    return GpuFilter(need, tuple(_look_up(name, catalogue, labels) for name in need.names))
+    return GpuFilter(request, tuple(_look_up(name, catalogue, labels) for name in request.names))
 
 
 def _shortfall(model: GpuModel, wanted: Card, workload: str | None) -> str | None:
@@ -119,11 +119,11 @@ def _mismatch(card: Card, alternative: Alternative, workload: str | None) -> str
     return _of_every_model(card, [_difference(model, wanted) for model in card.models])
 
 
-def _meets_between_them(card: Card, wish: GpuFilter) -> bool:
+def _meets_between_them(card: Card, gpu_filter: GpuFilter) -> bool:
     """An `a100` meets `a100-40gb,a100-80gb`, though it meets neither alone."""
     each_model = [card._replace(label="", models=(model,)) for model in card.models if model.name != _RARE]
     meets = [
-        any(_mismatch(one, alternative, wish.need.workload) is None for alternative in wish.alternatives)
+        any(_mismatch(one, alternative, gpu_filter.need.workload) is None for alternative in gpu_filter.alternatives)
         for one in each_model
     ]
     if {model.family for model in card.models} == _NAMED_ALIKE:
@@ -139,69 +139,69 @@ def _too_little_memory(card: Card, wanted_gb: float) -> str:
     return f"could have only {card.memory_gb:g}G of memory"
 
 
-def why_unfit(card: Card, wish: GpuFilter) -> str | None:
+def why_unfit(card: Card, gpu_filter: GpuFilter) -> str | None:
     """None if the card meets the request; else the end of a sentence that starts with the card."""
-    need = wish.need
-    mismatches = [_mismatch(card, alternative, need.workload) for alternative in wish.alternatives]
-    if all(mismatches) and not _meets_between_them(card, wish):
+    request = gpu_filter.need
+    mismatches = [_mismatch(card, alternative, request.workload) for alternative in gpu_filter.alternatives]
+    if all(mismatches) and not _meets_between_them(card, gpu_filter):
         return " and ".join(dict.fromkeys(filter(None, mismatches)))
-    if need.memory_gb is not None:
+    if request.memory_gb is not None:
         if card.memory_gb is None:
             return "cannot be identified"
-        if card.memory_gb < need.memory_gb:
-            return _too_little_memory(card, need.memory_gb)
-    if need.toolkit and card.models:
-        untargeted = _of_every_model(card, [why_not_targeted(model, need.toolkit) for model in card.models])
+        if card.memory_gb < request.memory_gb:
+            return _too_little_memory(card, request.memory_gb)
+    if request.toolkit and card.models:
+        untargeted = _of_every_model(card, [why_not_targeted(model, request.toolkit) for model in card.models])
         if untargeted:
             return untargeted
-    if need.workload == "fp64":
+    if request.workload == "fp64":
         slow = "has no fast double precision"
         return _of_every_model(card, [None if model.is_double_precision else slow for model in card.models])
     return None
 
 
-def might_fit(card: Card, wish: GpuFilter) -> bool:
+def might_fit(card: Card, gpu_filter: GpuFilter) -> bool:
     """Whether too little is known of the card to rule it out."""
     if card.mig_profile:
-        return why_unfit(card, wish) is None
+        return why_unfit(card, gpu_filter) is None
     if not card.models:
-        return (card.memory_gb or math.inf) >= least_memory_gb(wish)
-    return any(why_unfit(card._replace(models=(model,)), wish) is None for model in card.models)
+        return (card.memory_gb or math.inf) >= least_memory_gb(gpu_filter)
+    return any(why_unfit(card._replace(models=(model,)), gpu_filter) is None for model in card.models)
 
 
-def explain(card: Card, wish: GpuFilter, setting_key: str) -> str | None:
+def explain(card: Card, gpu_filter: GpuFilter, setting_key: str) -> str | None:
     """`why_unfit`, with the setting that would help where the trouble is the card's name."""
-    reason = why_unfit(card, wish)
-    if reason and might_fit(card, wish):
+    reason = why_unfit(card, gpu_filter)
+    if reason and might_fit(card, gpu_filter):
         return f"{reason}; {naming_hint(setting_key)}"
     return reason
 
 
-def least_memory_gb(wish: GpuFilter) -> float:
+def least_memory_gb(gpu_filter: GpuFilter) -> float:
     """The memory that every card which meets the request has."""
-    named = min((each.card and each.card.memory_gb) or 0 for each in wish.alternatives)
-    return max(wish.need.memory_gb or 0, named)
+    named = min((each.card and each.card.memory_gb) or 0 for each in gpu_filter.alternatives)
+    return max(gpu_filter.need.memory_gb or 0, named)
 
 
-def least_reported_mb(wish: GpuFilter) -> int:
+def least_reported_mb(gpu_filter: GpuFilter) -> int:
     """The same, as a driver reports it, so that a runner can check a card."""
-    return math.floor(least_memory_gb(wish) * 1024 * LEAST_SHARE_REPORTED)
+    return math.floor(least_memory_gb(gpu_filter) * 1024 * LEAST_SHARE_REPORTED)
 
 
-def is_preferred(card: Card, need: GpuRequest) -> bool:
+def is_preferred(card: Card, request: GpuRequest) -> bool:
     """Machine learning should leave the double-precision cards to those who need them."""
-    return need.workload != "ml" or not any(model.is_double_precision for model in card.models)
+    return request.workload != "ml" or not any(model.is_double_precision for model in card.models)
 
 
-def preference(card: Card, need: GpuRequest) -> tuple[bool, float, float]:
+def preference(card: Card, request: GpuRequest) -> tuple[bool, float, float]:
     """Sorts the card that we would rather take first: the least that will do. Unidentified ones come last."""
-    rate = min((model.rate(need.workload) for model in card.models), default=float("inf"))
-    return not is_preferred(card, need), rate, card.memory_gb or 0
+    rate = min((model.rate(request.workload) for model in card.models), default=float("inf"))
+    return not is_preferred(card, request), rate, card.memory_gb or 0
 
 
-def unfit_device_names(wish: GpuFilter, catalogue: Catalogue) -> tuple[str, ...]:
+def unfit_device_names(gpu_filter: GpuFilter, catalogue: Catalogue) -> tuple[str, ...]:
     """Driver names that cannot meet the request at any size, so that a runner can tell without the catalogue."""
-    wanted = [alternative.card for alternative in wish.alternatives if alternative.card]
+    wanted = [alternative.card for alternative in gpu_filter.alternatives if alternative.card]
     if any(card.mig_profile or not card.models for card in wanted):
         return ()
     names = {card.label.lower() for card in wanted}
@@ -212,6 +212,6 @@ def unfit_device_names(wish: GpuFilter, catalogue: Catalogue) -> tuple[str, ...]
         if f"{entry.model.memory_gb:g}gb" not in entry.model.smi_name.lower():
             sizes |= {entry.model.memory_gb * 2, *(card.stated_memory_gb or 0 for card in wanted)}
         versions = [Card("", (entry.model._replace(memory_gb=size),)) for size in sizes if size]
-        if entry.also_called not in names and all(why_unfit(version, wish) for version in versions):
+        if entry.also_called not in names and all(why_unfit(version, gpu_filter) for version in versions):
             unfit.append(entry.model.smi_name.lower().replace("nvidia ", ""))
     return tuple(unfit)

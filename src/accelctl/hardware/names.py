@@ -26,6 +26,8 @@ _CHIPS = {"gk210gl": "k80", "gp100gl": "p100", "gv100gl": "v100"}
 _NOT_THE_CARD = re.compile(r"(?<=[0-9s])x[0-9]{1,2}(?![0-9])|^a2(?![0-9])")
 _SIZE = re.compile(r"([1-9][0-9]{0,2})gi?b?")
 _LONGEST_NAME = 100
+#: Drivers report less than the label says, by up to an eighth with ECC on.
+LEAST_SHARE_REPORTED = 0.85
 
 
 def _split(chunk: str, vocabulary: frozenset[str]) -> list[str] | None:
@@ -139,10 +141,6 @@ def known_names(catalogue: Catalogue) -> set[str]:
     }
 
 
-#: Drivers report less than the label says, by up to an eighth with ECC on.
-LEAST_SHARE_REPORTED = 0.85
-
-
 def device_card(name: str, memory_mb: int | None, catalogue: Catalogue) -> Card:
     """A device whose driver gives its name and memory."""
     card = identify(name, catalogue, "request")
@@ -162,13 +160,11 @@ def _narrow(models: tuple[GpuModel, ...], hints: list[Card]) -> tuple[GpuModel, 
     opinions = [hint.models for hint in hints if hint.models]
     if not opinions:
         return models
-
-    def same(one: GpuModel, other: GpuModel) -> bool:
-        return one.smi_name == other.smi_name
-
     mentioned = tuple(dict.fromkeys(model for opinion in opinions for model in opinion))
-    pool = tuple(model for model in mentioned if any(same(model, own) for own in models)) if models else mentioned
-    agreed = tuple(model for model in pool if all(any(same(model, each) for each in opinion) for opinion in opinions))
+    common = {model.smi_name for model in models or mentioned}
+    for opinion in opinions:
+        common &= {model.smi_name for model in opinion}
+    agreed = tuple(model for model in mentioned if model.smi_name in common)
     return agreed or models or mentioned
 
 

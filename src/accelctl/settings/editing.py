@@ -1,7 +1,8 @@
 """Changes the user's settings file, keeping its comments and layout."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import tomlkit
@@ -18,12 +19,13 @@ def _key_in(table: Mapping[str, Any], key: str) -> str:
     return next((each for each in table if config.canonical_name(each).replace("-", "_") == key.replace("-", "_")), key)
 
 
-def _edit(settings: Settings, change: Callable[[Any], None]) -> None:
-    """Nothing is written unless the result is valid."""
+@contextmanager
+def _editing(settings: Settings) -> Iterator[Any]:
+    """Yields the file as a TOML document, and writes it back if the result is valid."""
     path = os.path.realpath(settings.path)
     exists = os.path.exists(path)
     document = tomlkit.parse(read_text(path) if exists else f"version = {config.VERSION}\n")
-    change(document)
+    yield document
     text = tomlkit.dumps(document)
     site = [(each, read_toml(each)) for each in homes.settings_files()[:-1] if os.path.exists(each)]
     config.from_layers([*site, (settings.path, parse_toml(text, settings.path))])
@@ -37,7 +39,7 @@ def _edit(settings: Settings, change: Callable[[Any], None]) -> None:
 
 
 def add_target(settings: Settings, name: str, values: Mapping[str, Any], as_default: bool) -> None:
-    def change(document: Any) -> None:
+    with _editing(settings) as document:
         targets = document.setdefault(_key_in(document, "targets"), tomlkit.table(is_super_table=True))
         if any(config.canonical_name(each) == name for each in targets):
             raise BadInput(f"there is already a target {name}. Remove it first, or edit {settings.path}.")
@@ -45,11 +47,9 @@ def add_target(settings: Settings, name: str, values: Mapping[str, Any], as_defa
         if as_default:
             document[_key_in(document, "default_target")] = name
 
-    _edit(settings, change)
-
 
 def remove_target(settings: Settings, name: str) -> None:
-    def change(document: Any) -> None:
+    with _editing(settings) as document:
         targets, default_key = document.get(_key_in(document, "targets"), {}), _key_in(document, "default_target")
         written = next((each for each in targets if config.canonical_name(each) == name), None)
         if written is None:
@@ -62,13 +62,9 @@ def remove_target(settings: Settings, name: str) -> None:
         else:
             document.pop(default_key, None)
 
-    _edit(settings, change)
-
 
 def set_root(settings: Settings, name: str, root: str) -> None:
-    def change(document: Any) -> None:
+    with _editing(settings) as document:
         targets = document.setdefault(_key_in(document, "targets"), tomlkit.table(is_super_table=True))
         written = next((each for each in targets if config.canonical_name(each) == name), name)
         targets.setdefault(written, {})["root"] = root
-
-    _edit(settings, change)

@@ -1,9 +1,10 @@
-"""Reads text and TOML as people really save them."""
+"""Reads text, TOML and pasted output as people really save them, and checks the keys and values of a table."""
 
 import codecs
 import math
 import os
 import re
+import sys
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -22,6 +23,20 @@ _KINDS = {
     NUMBER: "a number above 0",
     TEXTS: "text or a list of texts",
 }
+_LITERAL = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|\s#.*"""
+_SLIPS = {
+    r"[ \t\n=][\u2018\u2019\u201c\u201d\u201e]": "a curly quote",
+    r"[ \t]-?[\u2013\u2014]": "a long dash in place of - or --",
+    r"\u00a0": "a no-break space",
+}
+MOST_BYTES = 32 * 2**20
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_TYPOGRAPHY = {"[\u2018\u2019\u201c\u201d]": "curly quotes", "\u00a0": "a no-break space", "^```": "a Markdown fence"}
 
 
 def _is_of_kind(value: Any, kind: Any) -> bool:
@@ -46,14 +61,6 @@ def checked_table(table: Any, kinds: Mapping[str, Any], where: str) -> dict[str,
     return {key: _tidied(value, kinds[key]) for key, value in values.items()}
 
 
-_LITERAL = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|\s#.*"""
-_SLIPS = {
-    r"[ \t\n=][\u2018\u2019\u201c\u201d\u201e]": "a curly quote",
-    r"[ \t]-?[\u2013\u2014]": "a long dash in place of - or --",
-    r"\u00a0": "a no-break space",
-}
-
-
 def check_typography(lines: str, where: str) -> str:
     """Returns the lines as they are."""
     if not lines.isascii():
@@ -62,17 +69,6 @@ def check_typography(lines: str, where: str) -> str:
             if re.search(pattern, bare):
                 raise BadInput(f"{where} has {name}. Retype it or, if it is meant, put it within straight quotes.")
     return lines
-
-
-MOST_BYTES = 32 * 2**20
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_TYPOGRAPHY = {"[\u2018\u2019\u201c\u201d]": "curly quotes", "\u00a0": "a no-break space", "^```": "a Markdown fence"}
 
 
 def read_text(path: str) -> str:
@@ -146,3 +142,23 @@ def packaged_table(module_file: str, name: str) -> Mapping[str, Any]:
 
     with open(os.path.join(os.path.dirname(module_file), name), "rb") as stream:
         return tomllib.load(stream)
+
+
+def read_pasted(path: str, most_bytes: int, if_larger: str = "") -> str:
+    """Reads what a program once printed, where `-` is the standard input. Logs hold any bytes, so none is refused."""
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as stream:
+            data = stream.read(most_bytes + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path[:200]}: {error.strerror}.") from error
+    if len(data) > most_bytes:
+        name = "the input" if path == "-" else path
+        raise BadInput(f"{name} is larger than the limit of {most_bytes >> 20} MiB. {if_larger}".strip())
+    # A log that was rotated in place starts with NULs.
+    return data.decode(encoding_of(data), "replace").removeprefix("\ufeff").replace("\0", "")
+
+
+def unfenced(text: str) -> str:
+    """Removes the code fence in which JSON may come back from a report that it was pasted into."""
+    text = text.strip().removesuffix("\x1a")
+    return re.sub(r"^```\w*", "", text).removesuffix("```").strip() if text.startswith("```") else text

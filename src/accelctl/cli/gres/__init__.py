@@ -1,4 +1,4 @@
-"""accelctl gres. Each verb's module is loaded only when it runs."""
+"""accelctl gres. The code of its verbs is loaded only when one runs."""
 
 import argparse
 from importlib import import_module
@@ -110,5 +110,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    code: int = import_module(f"{__name__}.{args.verb}").run(args)
+    module = "changing" if args.verb in ("apply", "undo") else "preparing"
+    code: int = getattr(import_module(f"{__name__}.{module}"), f"run_{args.verb}")(args)
     return code

@@ -1,31 +1,34 @@
-"""What apply and undo have in common: showing a change, and asking about it."""
+"""accelctl gres apply and undo: the verbs that show a change to the cluster, ask, and carry it out."""
 
 import argparse
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout
 from typing import Any
 
 from accelctl.cli.findings import print_findings
 from accelctl.cli.parser import duration_of
-from accelctl.cli.terminal import confirm, printable, say
-from accelctl.gres.admin import discovery
-from accelctl.gres.admin.backups import Backup, Change
-from accelctl.gres.admin.planning import diff_of
-from accelctl.gres.admin.rollout import Patience
+from accelctl.cli.progress import showing_progress
+from accelctl.cli.terminal import confirm, print_json, printable, say, warn
+from accelctl.gres.admin import discovery, generating, planning, sites
+from accelctl.gres.admin.access import Admin, find_controller
+from accelctl.gres.admin.backups import Backup, Change, Shelf
+from accelctl.gres.admin.planning import Plan, Request
+from accelctl.gres.admin.rollout import Patience, Rollout, refuse_if_changed
 from accelctl.gres.rules.report import nodes
-from accelctl.model.errors import Error
-from accelctl.model.finding import Finding
+from accelctl.model.errors import BadInput, Error
+from accelctl.settings import config
+from accelctl.settings.config import Settings
 
 
-def patience_of(args: argparse.Namespace) -> Patience:
+def _patience_of(args: argparse.Namespace) -> Patience:
     given = {"--timeout": args.timeout, "--register-timeout": args.register_timeout}
     return Patience(*(0 if text in ("0", "0s") else duration_of(text, flag) for flag, text in given.items()))
 
 
-def hosts_of(text: str | None) -> set[str]:
+def _hosts_of(text: str | None) -> set[str]:
     return set() if text is None else set(discovery.node_names(text))
 
 
@@ -45,32 +48,126 @@ def _steps(backup: Backup, changes: Sequence[Change]) -> list[str]:
     return [step.format(nodes(names)) for step, names in steps.items() if names]
 
 
-def result_of(findings: Sequence[Finding], notes: Sequence[str] = ()) -> dict[str, Any]:
+def _result_of(plan: Plan) -> dict[str, Any]:
     """What --json prints if nothing is changed. Apply, its patch and undo all have these keys."""
-    listed = [each._asdict() for each in findings]
-    return {"changed": False, "diff": "", "steps": [], "findings": listed, "notes": list(notes), "backup": None}
+    listed = [each._asdict() for each in plan.findings]
+    return {"changed": False, "diff": "", "steps": [], "findings": listed, "notes": plan.notes, "backup": None}
 
 
-def show(args: argparse.Namespace, backup: Backup, changes: Sequence[Change]) -> dict[str, Any]:
-    """Returns the same for --json, under which the diff goes to stderr."""
-    diff, steps = diff_of(changes, os.path.dirname(backup.config), with_hosts=True), _steps(backup, changes)
+def _show(args: argparse.Namespace, backup: Backup, changes: Sequence[Change]) -> dict[str, Any]:
+    """Prints the diff and the steps. Returns the same for --json, under which the diff goes to stderr."""
+    diff, steps = planning.diff_of(changes, os.path.dirname(backup.config), with_hosts=True), _steps(backup, changes)
     print(printable(diff.replace("\r\n", "\n")), end="", file=sys.stderr if args.json else sys.stdout, flush=True)
     if steps:
         say("the steps:" + "".join(f"\n  {number}. {step}" for number, step in enumerate(steps, 1)))
     return {"diff": diff, "steps": steps}
 
 
-def review(findings: Sequence[Finding], allowed: Sequence[str]) -> None:
+def _review(plan: Plan, allowed: Sequence[str]) -> None:
+    """Prints the notes and findings, and refuses on an error. Line numbers are those of the files as they would be."""
+    for note in plan.notes:
+        warn(note)
     with redirect_stdout(sys.stderr):
-        print_findings([each for each in findings if each.severity != "info"], as_json=False)
-    if codes := sorted({each.code for each in findings if each.severity == "error"} - set(allowed)):
+        print_findings([each for each in plan.findings if each.severity != "info"], as_json=False)
+    if codes := sorted({each.code for each in plan.findings if each.severity == "error"} - set(allowed)):
         raise Error(f"nothing was changed, because of the errors above. Fix them, or add --allow {codes[0]}.")
 
 
-def agree(args: argparse.Namespace, question: str) -> None:
+def _agree(args: argparse.Namespace, question: str) -> None:
     if not args.yes:
         confirm(question, "--yes")
     # From here on, a closed terminal or a kill is taken like Ctrl-C, so that the cluster is put back.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+
+
+def _patch(args: argparse.Namespace, settings: Settings, request: Request) -> int:
+    plan = planning.plan_patch(settings, request, args.config, args.slurm_version)
+    diff = planning.diff_of(plan.changes, os.path.dirname(sites.find_config(args.config)), with_hosts=False)
+    if args.json:
+        print_json({**_result_of(plan), "diff": diff})
+    else:
+        sys.stdout.buffer.write(os.fsencode(diff))
+        sys.stdout.flush()
+    _review(plan, args.allow)
+    return 0
+
+
+def _apply(args: argparse.Namespace, admin: Admin, request: Request) -> dict[str, Any]:
+    patience, shelf = _patience_of(args), Shelf(admin.settings.state_dir)
+    admin.lock()
+    if (last := shelf.latest(admin.name, admin.config)) and last[1].is_unfinished:
+        raise Error(f"the apply of {last[1].created} was interrupted. Run `accelctl gres undo` first.")
+    plan = planning.plan_apply(admin, request)
+    assert plan.backup
+    result = _result_of(plan)
+    if not plan.changes:
+        say("nothing to change, as the files already say this. `accelctl gres check --live` shows what is in effect")
+        return result
+    result.update(_show(args, plan.backup, plan.changes))
+    _review(plan, args.allow)
+    if args.dry_run:
+        return result
+    _agree(args, "Apply this?")
+    refuse_if_changed(admin, plan.digests)
+    path = shelf.add(plan.backup)
+    rollout = Rollout(admin, path, plan.backup, patience)
+    try:
+        rollout.apply(plan, args.allow)
+    finally:
+        for note in rollout.notes:
+            warn(note)
+    say(f"applied, and every node has registered its GPUs. `accelctl gres undo` goes back; the backup is {path}")
+    return {**result, "changed": True, "backup": path, "notes": [*plan.notes, *rollout.notes]}
+
+
+def run_apply(args: argparse.Namespace) -> int:
+    settings = config.load()
+    only = None if args.nodes is None else _hosts_of(args.nodes)
+    request = Request(args.folder or generating.DEFAULT_FOLDER, only, _hosts_of(args.skip))
+    if not os.path.exists(request.folder):
+        raise BadInput(f"there is no {request.folder}. `accelctl gres generate` writes the folder to apply.")
+    if args.patch:
+        return _patch(args, settings, request)
+    if args.slurm_version is not None:
+        raise BadInput("--slurm-version goes with --patch. An apply asks the controller for its version.")
+    with (
+        showing_progress() as progress,
+        closing(Admin(settings, *find_controller(settings, args.config), progress)) as admin,
+    ):
+        result = _apply(args, admin, request)
+    if args.json:
+        print_json(result)
+    return 0
+
+
+def run_undo(args: argparse.Namespace) -> int:
+    settings, patience = config.load(), _patience_of(args)
+    shelf = Shelf(settings.state_dir)
+    if not shelf.latest(None, None):
+        raise Error(f"there is no apply to undo. The backups of this user's applies are kept in {shelf.folder}.")
+    with (
+        showing_progress() as progress,
+        closing(Admin(settings, *find_controller(settings, args.config), progress)) as admin,
+    ):
+        admin.lock()
+        if not (last := shelf.latest(admin.name, admin.config)):
+            raise Error(f"there is no apply to undo for {admin.name}:{admin.config}. --config names another cluster.")
+        path, backup = last[0], planning.without_hosts(last[1], _hosts_of(args.skip) - {admin.name})
+        plan = planning.plan_undo(admin, backup, args.force)
+        result = {**_result_of(plan), "backup": path, **_show(args, backup, plan.changes)}
+        _review(plan, args.allow)
+        if not args.dry_run:
+            _agree(args, f"Undo the apply of {backup.created}?")
+            rollout = Rollout(admin, path, last[1], patience)
+            try:
+                rollout.undo(backup, plan, args.allow)
+            finally:
+                for note in rollout.notes:
+                    warn(note)
+            result.update(changed=True, notes=rollout.notes)
+            say(f"the cluster is as it was before {backup.created}")
+    if args.json:
+        print_json(result)
+    return 0

@@ -1,4 +1,4 @@
-"""accelctl stack. Each verb's module is loaded only when it runs."""
+"""accelctl stack. The code of its verbs is loaded only when one runs."""
 
 import argparse
 from importlib import import_module
@@ -99,5 +99,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    code: int = import_module(f"{__name__}.{args.verb}").run(args)
+    code: int = getattr(import_module(f"{__name__}.verbs"), f"run_{args.verb}")(args)
     return code

@@ -125,10 +125,8 @@ def _reinstall(seen: Snapshot, framework: str) -> str:
 
 
 def _misfits(seen: Snapshot, build: Installed) -> Iterator[Finding]:
-    title, driver = (
-        f"{build.package}, built for CUDA {dotted(build.cuda)},",
-        seen.lent_driver or numbers(seen.driver or seen.module),
-    )
+    title = f"{build.package}, built for CUDA {dotted(build.cuda)},"
+    driver = seen.lent_driver or numbers(seen.driver or seen.module)
     if driver and not cuda.driver_runs(driver, build.cuda):
         floor = cuda.driver_floor(build.cuda)
         message = f"{title} needs driver {floor} or later, and the driver is {seen.driver or seen.module}."
@@ -139,11 +137,9 @@ def _misfits(seen: Snapshot, build: Installed) -> Iterator[Finding]:
         yield Finding("driver-too-old", "error", message, fix)
     # JAX and TensorFlow run on whichever toolkit of their major version is installed.
     runtime = wheel(seen, "cuda-runtime") if build.framework != "torch" else None
-    toolkit = (
-        max(build.cuda, numbers(runtime.version)[:2])
-        if runtime and numbers(runtime.version)[:1] == build.cuda[:1]
-        else build.cuda
-    )
+    toolkit = build.cuda
+    if runtime and numbers(runtime.version)[:1] == build.cuda[:1]:
+        toolkit = max(build.cuda, numbers(runtime.version)[:2])
     for gpu in seen.gpus:
         kernel = cuda.kernel_for(build.kernels, gpu.capability) if build.kernels else "binary"
         targets = toolkits.toolkit_serves(toolkit if len(toolkit) > 1 else (*toolkit, 99), gpu.capability)

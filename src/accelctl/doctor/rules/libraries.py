@@ -12,6 +12,19 @@ from accelctl.model.finding import Finding, Severity
 
 _CURLY = "[\u2018\u2019\u201c\u201d]"
 _CODE = "shell-profile-broken"
+#: Libraries by the wheel that brings them, whose major version is the one in their names.
+_WHEELS = {
+    "libnvJitLink": "nvjitlink",
+    "libcudnn": "cudnn",
+    "libcublas": "cublas",
+    "libcusparse": "cusparse",
+    "libcusolver": "cusolver",
+    "libcufft": "cufft",
+    "libcudart": "cuda-runtime",
+    "libnccl": "nccl",
+}
+#: The release from which each uses cuDNN 9 in place of 8.
+_CUDNN_9_FROM = {"ctranslate2": (4, 5), "onnxruntime-gpu": (1, 19)}
 
 
 def _straightening(profile: Profile, line: int) -> str:
@@ -63,21 +76,6 @@ def origin_of(seen: Snapshot, text: str) -> tuple[str | None, int | None]:
             if text in setting.text:
                 return profile.path, setting.line
     return None, None
-
-
-#: Libraries by the wheel that brings them, whose major version is the one in their names.
-_WHEELS = {
-    "libnvJitLink": "nvjitlink",
-    "libcudnn": "cudnn",
-    "libcublas": "cublas",
-    "libcusparse": "cusparse",
-    "libcusolver": "cusolver",
-    "libcufft": "cufft",
-    "libcudart": "cuda-runtime",
-    "libnccl": "nccl",
-}
-#: The release from which each uses cuDNN 9 in place of 8.
-_CUDNN_9_FROM = {"ctranslate2": (4, 5), "onnxruntime-gpu": (1, 19)}
 
 
 def _without(seen: Snapshot, folders: list[str]) -> str:
@@ -179,6 +177,7 @@ def missing_libraries(seen: Snapshot) -> Iterator[Finding]:
     for package, toolkit, cudnn in _needs(seen):
         framework = package.name.partition("-")[0]
         install = f"`accelctl stack install {framework}` builds an environment that has them."
+        severity: Severity = severity_for(seen, framework) if framework == "tensorflow" else "error"
         if toolkit and not _has_runtime(seen, toolkit):
             if seen.gpus:
                 message = (
@@ -187,13 +186,8 @@ def missing_libraries(seen: Snapshot) -> Iterator[Finding]:
                 )
                 beside = [f"{each.path}/lib64" for each in seen.toolkits if numbers(each.cuda)[:1] == toolkit[:1]]
                 fix = f"export LD_LIBRARY_PATH={beside[0]}:$LD_LIBRARY_PATH; or {install}" if beside else install
-                yield Finding(
-                    "cuda-library-missing",
-                    severity_for(seen, framework) if framework == "tensorflow" else "error",
-                    message,
-                    fix,
-                    evidence=_listing(_found(seen, "libcudart"), "libcudart"),
-                )
+                evidence = _listing(_found(seen, "libcudart"), "libcudart")
+                yield Finding("cuda-library-missing", severity, message, fix, evidence=evidence)
         elif (
             cudnn
             and not any(each[:1] == cudnn[:1] for each in found.values())
@@ -210,8 +204,8 @@ def missing_libraries(seen: Snapshot) -> Iterator[Finding]:
                     f" Or move to a release for cuDNN 9: pip install "
                     f"'{package.name}>={dotted(_CUDNN_9_FROM[package.name])}'"
                 )
-            severity: Severity = "error" if seen.gpus else "warning"
-            severity = severity_for(seen, framework) if framework == "tensorflow" else severity
+            if not seen.gpus and framework != "tensorflow":
+                severity = "warning"
             yield Finding("cudnn-mismatch", severity, message, fix, evidence=_listing(found, "libcudnn"))
 
 

@@ -1,12 +1,14 @@
-"""An admin's hold on a cluster: its controller, its nodes, and the commands that restart them."""
+"""Reaches a cluster's controller and nodes, as the user or through the command that makes them root."""
 
 import os
 import re
 import shlex
+import socket
+import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from accelctl.backends.forms import complaint
 from accelctl.backends.slurm.commands import Cluster, Commands
@@ -15,8 +17,8 @@ from accelctl.backends.slurm.syntax.node_states import NodeState, parse_node_sta
 from accelctl.gres import tree
 from accelctl.gres.admin import sites
 from accelctl.gres.admin.backups import Change
-from accelctl.gres.admin.hosts import Fleet, become_command, connect, failure_of, is_this_machine
 from accelctl.gres.rules.reload import Running
+from accelctl.gres.rules.report import nodes
 from accelctl.gres.tree import Tree
 from accelctl.model import hostlist
 from accelctl.model.errors import BadInput, Error, Unreachable
@@ -24,8 +26,94 @@ from accelctl.model.progress import Progress
 from accelctl.runner.admin import slurm_admin
 from accelctl.runner.system import commands
 from accelctl.settings.config import Settings
+from accelctl.transport.fanout import fan_out
 from accelctl.transport.host import Host
 from accelctl.transport.remote import RemoteHost
+from accelctl.transport.ssh import Ssh
+
+_R = TypeVar("_R")
+
+#: Each open session takes three file descriptors, of which macOS gives 256.
+_MOST_KEPT_OPEN = 32
+_KEEP_LINK = "ControlPersist=2m"
+_RESTARTS = {"restart_controller": "systemctl restart slurmctld", "restart_node": "systemctl restart slurmd"}
+_SETTINGS_HINT = "See become, restart_controller and restart_node under [gres] in the settings."
+_BECOME_HINT = 'To act as root, set become = "sudo" under [gres] in the settings. It must need no password.'
+
+
+def is_this_machine(name: str) -> bool:
+    own = socket.gethostname()
+    return name in ("localhost", own, own.partition(".")[0]) or name.startswith(f"{own}.")
+
+
+class _Here(Ssh):
+    """Starts the runner on this machine, so that it too can be root while we are not."""
+
+    def start(self, remote: str, may_prompt: bool, **streams: Any) -> "subprocess.Popen[bytes]":
+        # In a group of its own, it outlives a Ctrl-C and can undo; and sudo still finds the terminal's ticket.
+        return subprocess.Popen(["/bin/sh", "-c", f"exec {remote}"], process_group=0, **streams)
+
+
+def become_command(setting: str | None) -> list[str]:
+    try:
+        words = shlex.split(setting or "")
+    except ValueError as error:
+        raise BadInput(f"the setting become = {setting!r} under [gres] is not a command: {error}.") from None
+    # Its standard input is taken, so sudo must fail rather than ask.
+    if words and os.path.basename(words[0]) == "sudo" and "-n" not in words:
+        words.insert(1, "-n")
+    return words
+
+
+def connect(name: str, through: Sequence[str] = (), is_one_of_many: bool = False) -> RemoteHost:
+    if is_this_machine(name):
+        return RemoteHost(_Here(name), login_environment=False, through=through)
+    link = Ssh(name, ["-o", _KEEP_LINK], adopt_socket=False) if is_one_of_many else Ssh(name)
+    return RemoteHost(link, may_prompt=not is_one_of_many, through=through)
+
+
+def failure_of(what: str, errors: Mapping[str, object]) -> Error:
+    """Hosts that failed alike are named together."""
+    groups: dict[str, list[str]] = {}
+    for name, error in errors.items():
+        said = str(error).removeprefix(f"on {name}: ").rstrip(".")
+        groups.setdefault(said.replace(f" {name} ", " NODE ") if len(errors) > 1 else said, []).append(name)
+    lines = [f"  {nodes(names)}: {said}" for said, names in sorted(groups.items())]
+    return Error("\n".join([f"{what}:", *lines[:10], *([f"  and {len(lines) - 10} more"] if len(lines) > 10 else [])]))
+
+
+class Fleet:
+    def __init__(self, progress: Progress, through: Sequence[str] = ()) -> None:
+        self._progress, self._through = progress, through
+        self._hosts: dict[str, RemoteHost] = {}
+
+    def each(
+        self, activity: str, names: Sequence[str], work: Callable[[str, RemoteHost], _R]
+    ) -> tuple[dict[str, _R], dict[str, Error]]:
+        """The results and the errors, both in the order of the names."""
+        for name in names:
+            self._hosts[name] = self._hosts.get(name) or connect(name, self._through, is_one_of_many=True)
+
+        def visit(name: str) -> _R:
+            try:
+                return work(name, self._hosts[name])
+            finally:
+                if len(self._hosts) > _MOST_KEPT_OPEN:
+                    self._hosts[name].close()
+
+        outcomes: dict[str, _R | Error] = {}
+        if names:
+            self._progress(activity, 0, len(names))
+        for name, outcome in fan_out(visit, names):
+            outcomes[name] = outcome
+            self._progress(activity, len(outcomes), len(names))
+        ordered = [(name, outcomes[name]) for name in names]
+        results = {name: outcome for name, outcome in ordered if not isinstance(outcome, Error)}
+        return results, {name: outcome for name, outcome in ordered if isinstance(outcome, Error)}
+
+    def close(self) -> None:
+        for host in self._hosts.values():
+            host.close()
 
 
 def controllers_of(slurm: Tree) -> list[str]:
@@ -71,12 +159,6 @@ class Control:
 
     def reconfigure(self) -> None:
         self._run("reconfigure")
-
-
-_R = TypeVar("_R")
-
-_RESTARTS = {"restart_controller": "systemctl restart slurmctld", "restart_node": "systemctl restart slurmd"}
-_BECOME_HINT = 'To act as root, set become = "sudo" under [gres] in the settings. It must need no password.'
 
 
 def find_controller(settings: Settings, config: str | None) -> tuple[str, str | None]:
@@ -158,20 +240,8 @@ class Admin:
                 raise Error("; ".join(found))
 
         if errors := self.each("trying every host", list(paths), attempt)[1]:
-            hint = (
-                "See become, restart_controller and restart_node under [gres] in the settings."
-                if self._through
-                else _BECOME_HINT
-            )
+            hint = _SETTINGS_HINT if self._through else _BECOME_HINT
             raise Error(f"{failure_of('nothing was changed, as some hosts are not ready', errors)}\n{hint}")
-
-    def digests(self, paths: Mapping[str, Sequence[str]]) -> dict[str, dict[str, str | None]]:
-        found, errors = self.each(
-            "reading the files again", list(paths), lambda name, host: host.call(slurm_admin.digests, list(paths[name]))
-        )
-        if errors:
-            raise failure_of("some files could not be read", errors)
-        return found
 
     def close(self) -> None:
         self._fleet.close()

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from accelctl.gres.impact import Impact
 from accelctl.model.errors import BadInput
@@ -54,12 +54,13 @@ class Backup(NamedTuple):
         return self.phase in ("draining", "changing") or bool(self.drained)
 
 
-def _to_json(backup: Backup) -> dict[str, Any]:
-    """Each text is stored once, however many hosts have it."""
+def _encoded(backup: Backup) -> bytes:
+    """Returns the backup as JSON. Each text is stored once, however many hosts have it."""
     texts = {text: slurm_admin.digest(text) for text in {each for change in backup.changes for each in change[2:4]}}
     changes = [{**each._asdict(), "before": texts[each.before], "after": texts[each.after]} for each in backup.changes]
     stored = {**backup._asdict(), "changes": changes, "impact": backup.impact._asdict()}
-    return {"format": FORMAT, "version": VERSION, **stored, "texts": {key: text for text, key in texts.items() if key}}
+    stored["texts"] = {key: text for text, key in texts.items() if key}
+    return json.dumps({"format": FORMAT, "version": VERSION, **stored}, indent=1).encode() + b"\n"
 
 
 def load(path: str) -> Backup:
@@ -112,10 +113,6 @@ class Shelf:
         while not files.write_bytes(self._path(number), _encoded(backup), replace=False):
             number += 1
         return self._path(number)
-
-
-def _encoded(backup: Backup) -> bytes:
-    return json.dumps(_to_json(backup), indent=1).encode() + b"\n"
 
 
 def save(path: str, backup: Backup) -> None:

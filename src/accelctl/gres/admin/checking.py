@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from accelctl.gres import lines
 from accelctl.gres.admin import discovery, sites
-from accelctl.gres.admin.access import Control, controllers_of
-from accelctl.gres.admin.hosts import Fleet, connect
+from accelctl.gres.admin.access import Control, Fleet, connect, controllers_of
 from accelctl.gres.check import check
 from accelctl.gres.inventory import Hardware, Inventory
 from accelctl.gres.keys import Version
@@ -77,11 +76,8 @@ def _visit_nodes(cluster: Cluster, observed: Observed, progress: Progress) -> tu
     stale = frozenset(name for name, each in visits.items() if each.is_stale)
     if own := {name: each.own_gres for name, each in visits.items() if each.own_gres}:
         cluster = read_cluster(site._replace(own_gres=own))
-    return (
-        cluster,
-        inventory,
-        observed._replace(bad_files={name: each.bad_files for name, each in visits.items()}, stale=stale),
-    )
+    bad_files = {name: each.bad_files for name, each in visits.items()}
+    return cluster, inventory, observed._replace(bad_files=bad_files, stale=stale)
 
 
 def _asked(control: Control, site: Configuration, version: str | None) -> tuple[Configuration, Observed]:
@@ -94,11 +90,9 @@ def _asked(control: Control, site: Configuration, version: str | None) -> tuple[
 
 def _live_site(settings: Settings, directory: str | None, version: str | None) -> tuple[Configuration, Observed]:
     destination, assumed = settings.gres.get("controller"), sites.version_for(version)
-    draft = (
-        sites.load_folder(os.path.abspath(sites.find_config(directory)), assumed)
-        if directory or not destination
-        else None
-    )
+    draft = None
+    if directory or not destination:
+        draft = sites.load_folder(os.path.abspath(sites.find_config(directory)), assumed)
     if draft and not destination:
         # Only a whole slurm.conf leads to a controller.
         path = draft.slurm.path if controllers_of(draft.slurm) else sites.find_config(None)
@@ -110,9 +104,8 @@ def _live_site(settings: Settings, directory: str | None, version: str | None) -
 
 
 def _only_node(cluster: Cluster) -> str | None:
-    names = [name for view in cluster.views if view.line.counts("gpu") for name in view.names] or list(
-        cluster.by_node()
-    )
+    with_gpus = [name for view in cluster.views if view.line.counts("gpu") for name in view.names]
+    names = with_gpus or list(cluster.by_node())
     return names[0] if len(names) == 1 else None
 
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from accelctl.backends.slurm.syntax.node_states import NodeState
-from accelctl.gres.admin.access import Admin
+from accelctl.gres.admin.access import Admin, failure_of
 from accelctl.gres.admin.backups import Backup
-from accelctl.gres.admin.hosts import failure_of
 from accelctl.gres.keys import parse_version
 from accelctl.gres.rules.live import is_slurms_reason
 from accelctl.model.errors import Error, Unreachable
@@ -34,9 +33,9 @@ def _fault(state: NodeState | None, wanted: Mapping[str, int], earliest: int) ->
     if state.is_invalid:
         # Some releases leave the Reason of a drained node as it is.
         return f"invalid: {state.reason}" if is_slurms_reason(state.reason) else "invalid; slurmctld's log says why"
-    return (
-        None if state.gres == wanted else f"it registered {dict(state.gres) or 'no GPU'}, not {dict(wanted) or 'none'}"
-    )
+    if state.gres != wanted:
+        return f"it registered {dict(state.gres) or 'no GPU'}, not {dict(wanted) or 'none'}"
+    return None
 
 
 class Daemons:

@@ -5,13 +5,12 @@ import re
 from collections.abc import Sequence
 
 from accelctl.gres import captures
-from accelctl.gres.admin.hosts import Fleet
+from accelctl.gres.admin.access import Fleet
 from accelctl.gres.inventory import FORMAT, Hardware, Inventory, checked_name, parse_inventory
 from accelctl.model import hostlist
 from accelctl.model.errors import BadInput, Error
 from accelctl.runner.probe import machine
-from accelctl.settings.pasted import read_pasted, unfenced
-from accelctl.settings.textfile import MOST_BYTES
+from accelctl.settings.textfile import MOST_BYTES, read_pasted, unfenced
 from accelctl.transport.remote import RemoteHost
 
 DEFAULT_FILE = "gres-inventory.json"

@@ -18,6 +18,8 @@ from accelctl.model.gpu import Card, GpuRequest
 from accelctl.runner.admin import slurm_admin
 from accelctl.runner.system import files
 
+DEFAULT_FOLDER = "gres-generated"
+
 
 def _names(card: Card) -> list[str]:
     """Its family, where that is a name by itself, and its model."""
@@ -57,9 +59,6 @@ def features_by_node(inventory: Inventory, catalogue: Catalogue) -> dict[str, li
     return {
         name: [word for word in each[0] if all(word in other for other in each)] for name, each in lists.items() if each
     }
-
-
-DEFAULT_FOLDER = "gres-generated"
 
 
 def _save(path: str, text: str) -> None:

@@ -1,26 +1,24 @@
-"""Works out what an apply would change, and makes sure beforehand that it can."""
+"""Works out what an apply or an undo would change, and makes sure beforehand that it can."""
 
 import os
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from accelctl.gres import editing, impact, tree
+from accelctl.gres import impact, tree
 from accelctl.gres.admin import backups, sites
-from accelctl.gres.admin.access import Admin, controllers_of
+from accelctl.gres.admin.access import Admin, controllers_of, failure_of
 from accelctl.gres.admin.backups import Backup, Change
-from accelctl.gres.admin.hosts import failure_of
 from accelctl.gres.admin.sites import Copy
 from accelctl.gres.check import check
-from accelctl.gres.desired import read_wishes
 from accelctl.gres.keys import parse_version
-from accelctl.gres.merging import merge_cgroup, merge_gres, merge_slurm
+from accelctl.gres.merging import merge_cgroup, merge_gres, merge_slurm, read_desired
 from accelctl.gres.rules.live import Observed, declared_resources, device_files
 from accelctl.gres.rules.reload import check_node_sets, check_reload
 from accelctl.gres.rules.report import nodes
 from accelctl.gres.site import Cluster, Configuration, read_cluster
 from accelctl.gres.tree import Tree
 from accelctl.hardware import catalogue
-from accelctl.model.errors import BadInput, Error
+from accelctl.model.errors import BadInput, Error, Unreachable
 from accelctl.model.finding import Finding
 from accelctl.runner.admin import slurm_admin
 from accelctl.settings.config import Settings
@@ -42,14 +40,14 @@ class Plan(NamedTuple):
     #: Of the configuration as it would be.
     findings: list[Finding]
     notes: list[str]
-    #: None for a patch.
+    #: As the controller will read it.
+    slurm: Tree
+    #: Only an apply makes one.
     backup: Backup | None = None
     #: By host, the digest of every file that was read.
     digests: Mapping[str, Mapping[str, str | None]] = {}
     #: By node, the slurm.conf on which to try `slurmd -G`.
     configs: Mapping[str, str] = {}
-    #: As the controller will read it; None for a patch.
-    slurm: Tree | None = None
 
 
 class _Merger:
@@ -64,7 +62,7 @@ class _Merger:
                     f"{finding.file}:{finding.line}: {finding.message}. See `accelctl gres check {request.folder}`."
                 )
         self.current = read_cluster(site)
-        self.wishes, self.notes = read_wishes(self.proposal, self.current, request.only)
+        self.desired, self.notes = read_desired(self.proposal, self.current, request.only)
         self.is_per_node = bool(self.proposal.site.own_gres)
         if self.is_per_node and site.is_configless:
             raise BadInput("a configless cluster sends one gres.conf to every node. Generate without --per-node.")
@@ -73,9 +71,9 @@ class _Merger:
     def _merged(self, old: Tree, kind: str, folder: str, owner: str | None = None) -> Tree:
         if (id(old), owner) not in self._done:
             if kind == "slurm":
-                texts = merge_slurm(old, self.wishes, self.catalogue)
+                texts = merge_slurm(old, self.desired, self.catalogue)
             elif kind == "gres":
-                texts = merge_gres(old, self.current, self.wishes, owner)
+                texts = merge_gres(old, self.current, self.desired, owner)
             else:
                 texts = merge_cgroup(old, self.proposal.site.cgroup)
             self._done[id(old), owner] = old, tree.edited(old, texts, folder)
@@ -84,7 +82,7 @@ class _Merger:
     def gres(self, old: Tree, node: str | None, folder: str) -> Tree:
         """A gres.conf of its own is left alone on a node for which nothing is wanted."""
         is_own = self.is_per_node or old.texts != self.current.site.gres.texts
-        if is_own and node not in self.wishes:
+        if is_own and node not in self.desired:
             return old
         return self._merged(old, "gres", folder, node if self.is_per_node else None)
 
@@ -109,14 +107,14 @@ def plan_patch(settings: Settings, request: Request, config: str | None, version
     site = sites.load_folder(sites.find_config(config), sites.version_for(stated))
     merger = _Merger(settings, request, site)
     own = dict(site.own_gres)
-    for name in merger.wishes if merger.is_per_node else ():
+    for name in merger.desired if merger.is_per_node else ():
         own[name] = own.get(name) or tree.load(sites.own_gres_path(site.folder, name), sites.read_here, site.folder)
     old = Copy(site.slurm, site.gres, site.cgroup)
     new, new_own = merger.copy(old, None), {name: merger.gres(each, name, site.folder) for name, each in own.items()}
     changes = _changes("", [*old, *own.values()], [*new, *new_own.values()])
     after = read_cluster(site._replace(**new._asdict(), own_gres=new_own))
     findings = [*check(after, merger.catalogue), *check_node_sets(merger.current, after)]
-    return Plan(changes, findings, merger.notes + impact.felt_by_users(merger.current, after))
+    return Plan(changes, findings, merger.notes + impact.felt_by_users(merger.current, after), after.site.slurm)
 
 
 def diff_of(changes: Collection[Change], folder: str, with_hosts: bool) -> str:
@@ -128,7 +126,7 @@ def diff_of(changes: Collection[Change], folder: str, with_hosts: bool) -> str:
     for (path, before, after), hosts in groups.items():
         name = os.path.relpath(path, folder or ".")
         parts += [f"On {nodes(hosts)}:\n"] if with_hosts else []
-        parts.append(editing.unified(os.path.abspath(path) if name.startswith("..") else name, before, after))
+        parts.append(tree.unified(os.path.abspath(path) if name.startswith("..") else name, before, after))
     return "".join(parts)
 
 
@@ -151,9 +149,8 @@ def _read_copies(
     if errors:
         advice = "Each needs SSH, Python and the become command. --skip leaves out nodes whose GPUs stay as they are."
         raise Error(f"{failure_of('nothing was changed, as some hosts cannot be read', errors)}\n{advice}")
-    return {name: each[0] for name, each in found.items() if each}, {
-        name: each[1] for name, each in found.items() if each
-    }
+    copies = {name: each[0] for name, each in found.items() if each}
+    return copies, {name: each[1] for name, each in found.items() if each}
 
 
 def _marked_shared(
@@ -213,7 +210,7 @@ def plan_apply(admin: Admin, request: Request) -> Plan:
     before, after = (_as_cluster(site, copies, admin.name, known) for copies in (old, new))
 
     whole = impact.assess(before, after, states)
-    if missed := set(request.skipped) & (set(whole.changed) | (merger.wishes.keys() if merger.is_per_node else set())):
+    if missed := set(request.skipped) & (set(whole.changed) | (merger.desired.keys() if merger.is_per_node else set())):
         raise BadInput(
             f"{nodes(missed)} cannot be skipped, as the GPU settings change there. Name the others with --nodes."
         )
@@ -242,11 +239,63 @@ def plan_apply(admin: Admin, request: Request) -> Plan:
     findings = check(after, merger.catalogue, None, _bad_devices(admin, after, touched))
     findings += check_node_sets(before, after)
     findings += check_reload(after.site.slurm, running) if changes else []
-    left = left_out if changes and not site.is_configless else set()
-    notes = merger.notes + (
-        [f"{nodes(left)}: not reached, so copy the files there unless they are shared"] if left else []
-    )
+    notes = list(merger.notes)
+    if left_out and changes and not site.is_configless:
+        notes.append(f"{nodes(left_out)}: not reached, so copy the files there unless they are shared")
     notes += impact.felt_by_users(before, after)
     configs = {name: old[name].slurm.path for name in touched if name in old}
     digests = {name: sites.digests_of(copy) for name, copy in old.items()}
-    return Plan(changes, findings, notes, backup, digests, configs, after.site.slurm)
+    return Plan(changes, findings, notes, after.site.slurm, backup, digests, configs)
+
+
+def without_hosts(backup: Backup, skipped: set[str]) -> Backup:
+    """For an undo that must do without nodes which have since been lost."""
+    return backup._replace(
+        changes=[change for change in backup.changes if change.host not in skipped],
+        impact=backup.impact.without(skipped),
+        registered_before={name: gres for name, gres in backup.registered_before.items() if name not in skipped},
+    )
+
+
+def _restored(admin: Admin, backup: Backup) -> Tree:
+    texts = {change.path: change.before for change in backup.changes if change.host == admin.name}
+    read = sites.reader_on(admin.host)
+    return tree.load(admin.config, lambda path: texts[path] if path in texts else read(path))
+
+
+def _side_effects(admin: Admin, slurm: Tree) -> list[Finding]:
+    try:
+        return check_reload(slurm, admin.control.running())
+    except Unreachable:
+        return []  # the apply may be why it is down
+
+
+def plan_undo(admin: Admin, backup: Backup, force: bool) -> Plan:
+    """Returns the changes from the files as they are now to those in the backup."""
+    slurm = _restored(admin, backup)
+    if backup.phase in ("draining", "undone"):
+        return Plan([], [], [], slurm)
+    by_host: dict[str, list[Change]] = {}
+    for change in backup.changes:
+        by_host.setdefault(change.host, []).append(change)
+
+    def read(name: str, host: RemoteHost) -> list[Change]:
+        found = host.call(slurm_admin.digests, [change.path for change in by_host[name]])
+        changes = []
+        for change in by_host[name]:
+            known = {slurm_admin.digest(text): text for text in (change.before, change.after)}
+            if found[change.path] not in known and not force:
+                raise Error(f"{change.path} has been edited since the apply; --force discards that edit")
+            now = known[found[change.path]] if found[change.path] in known else host.call(slurm_admin.read, change.path)
+            changes.append(change._replace(before=now, after=change.before))
+        return changes
+
+    found, errors = admin.each("reading the files", list(by_host), read)
+    if errors:
+        raise failure_of("nothing was undone", errors)
+    changes = [change for each in found.values() for change in each if change.before != change.after]
+    admin.try_everywhere(
+        changes, backup.controllers if backup.impact.restarts_controller else [], backup.impact.restarted
+    )
+    digests = {name: {each.path: slurm_admin.digest(each.before) for each in own} for name, own in found.items()}
+    return Plan(changes, _side_effects(admin, slurm), [], slurm, digests=digests)

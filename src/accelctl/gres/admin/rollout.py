@@ -5,14 +5,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from accelctl.gres.admin import backups
-from accelctl.gres.admin.access import Admin
+from accelctl.gres.admin.access import Admin, failure_of
 from accelctl.gres.admin.backups import Backup, Change, Phase
 from accelctl.gres.admin.daemons import Daemons, poll
-from accelctl.gres.admin.hosts import failure_of
+from accelctl.gres.admin.planning import Plan
 from accelctl.gres.rules.live import DRAIN_MARK, is_slurms_reason
 from accelctl.gres.rules.reload import Running, check_reload
 from accelctl.gres.rules.report import nodes
-from accelctl.gres.tree import Tree
 from accelctl.model.errors import Error, Unreachable
 from accelctl.runner.admin import slurm_admin
 from accelctl.transport.remote import RemoteHost
@@ -20,19 +19,15 @@ from accelctl.transport.remote import RemoteHost
 _REASON = f"{DRAIN_MARK} changing the GPU settings"
 _PING_PATIENCE = 15
 
+#: By host and path. None stands for no file.
+Digests = Mapping[str, Mapping[str, str | None]]
+
 
 class Patience(NamedTuple):
     """In seconds."""
 
     for_jobs: float
     for_registration: float
-
-
-class Reload(NamedTuple):
-    #: As the controller will read it.
-    slurm: Tree
-    #: The codes of the errors that the admin accepts.
-    allowed: Collection[str]
 
 
 class Rollout:
@@ -102,14 +97,14 @@ class Rollout:
         if left := poll(busy, self._patience.for_jobs):
             raise Error(f"jobs still hold GPUs on {nodes(left)} after the --timeout of {self._patience.for_jobs:g} s")
 
-    def _make_way(self, digests: Mapping[str, Mapping[str, str | None]], reload: Reload) -> None:
-        """The wait can be long, so what was checked before it is checked again."""
+    def _make_way(self, plan: Plan, allowed: Collection[str]) -> None:
+        """Drains and empties the nodes. The wait can be long, so what was checked before it is checked again."""
         self._drain()
         self._wait_for_jobs()
-        refuse_if_changed(self._admin, digests)
+        refuse_if_changed(self._admin, plan.digests)
         running = self._control.running()
-        for finding in check_reload(reload.slurm, running):
-            if finding.code not in reload.allowed:
+        for finding in check_reload(plan.slurm, running):
+            if finding.code not in allowed:
                 raise Error(f"{finding.message}. To go on, {finding.fix}")
         self._keep_down(running)
 
@@ -122,9 +117,7 @@ class Rollout:
                 self._written.remove(change[:2])
             raise
 
-    def _write(
-        self, changes: Sequence[Change], also_expected: Mapping[str, Mapping[str, str | None]], is_restoring: bool
-    ) -> dict[str, Error]:
+    def _write(self, changes: Sequence[Change], also_expected: Digests, is_restoring: bool) -> dict[str, Error]:
         """Hosts that only see another's file come last, and find nothing left to do."""
         errors: dict[str, Error] = {}
         for is_shared in (False, True):
@@ -168,7 +161,7 @@ class Rollout:
         # Slurm gives a resumed node no job until it has answered a ping.
         poll(unheard, min(self._patience.for_registration, _PING_PATIENCE))
 
-    def _restore(self, also_expected: Mapping[str, Mapping[str, str | None]]) -> None:
+    def _restore(self, also_expected: Digests) -> None:
         backup = self.backup
         self._record("changing")
         changes = [each.reversed() for each in backup.changes if each[:2] in self._written or not self._is_rolling_back]
@@ -211,16 +204,15 @@ class Rollout:
             )
         return Error(f"{said}\n{outcome}, and the nodes that were drained for it are resumed.")
 
-    def apply(
-        self, digests: Mapping[str, Mapping[str, str | None]], configs: Mapping[str, str], reload: Reload
-    ) -> None:
+    def apply(self, plan: Plan, allowed: Collection[str]) -> None:
+        """Carries out the plan, or rolls it back. `allowed` are the codes of the errors that the admin accepts."""
         backup = self.backup
         try:
-            self._make_way(digests, reload)
+            self._make_way(plan, allowed)
             self._record("changing")
             if errors := self._write(backup.changes, {}, is_restoring=False):
                 raise failure_of("some files could not be written", errors)
-            self._daemons.rehearse(configs)
+            self._daemons.rehearse(plan.configs)
             self._daemons.verify(
                 backup.registered_after, self._daemons.load(backup.impact.restarted, backup.impact.restarts_controller)
             )
@@ -229,14 +221,14 @@ class Rollout:
         self._record("applied")
         self._resume()
 
-    def undo(self, part: Backup, found: Mapping[str, Mapping[str, str | None]], reload: Reload) -> None:
-        """`found` are the digests of the files as the admin was shown them."""
+    def undo(self, part: Backup, plan: Plan, allowed: Collection[str]) -> None:
+        """Puts back this part of the backup, if the files are still as the plan showed them to the admin."""
         self.backup = part
         if self.backup.phase in ("draining", "undone"):
             self._record("undone")
         else:
             try:
-                self._make_way(found, reload)
+                self._make_way(plan, allowed)
             except Unreachable:
                 # An apply that was cut off had emptied the nodes, and may itself be why the controller is down.
                 if not self._was_interrupted:
@@ -245,12 +237,16 @@ class Rollout:
                 if not self._was_interrupted:
                     self._resume()
                 raise
-            self._restore(also_expected=found)
+            self._restore(also_expected=plan.digests)
         self._resume()
 
 
-def refuse_if_changed(admin: Admin, digests: Mapping[str, Mapping[str, str | None]]) -> None:
-    found = admin.digests({name: list(each) for name, each in digests.items()})
+def refuse_if_changed(admin: Admin, digests: Digests) -> None:
+    found, errors = admin.each(
+        "reading the files again", list(digests), lambda name, host: host.call(slurm_admin.digests, list(digests[name]))
+    )
+    if errors:
+        raise failure_of("some files could not be read", errors)
     changed = {
         name: [path for path, digest in each.items() if found[name][path] != digest] for name, each in digests.items()
     }

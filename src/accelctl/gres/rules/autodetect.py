@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from accelctl.gres.detection import MIG_PROFILE, MIG_SINCE, VENDORS, Pairing, detected_name, type_for
+from accelctl.gres.detection import MIG_PROFILE, MIG_SINCE, VENDORS, Models, Pairing, detected_name, type_for
 from accelctl.gres.keys import Version
-from accelctl.gres.models import Models
 from accelctl.gres.rules.report import at, brief, cited, report
 from accelctl.gres.site import DETECTORS, Configuration, View, detector_of
 from accelctl.model.finding import Finding, Severity

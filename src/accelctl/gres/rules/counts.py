@@ -8,7 +8,7 @@ from accelctl.gres.detection import Pairing, Slot
 from accelctl.gres.lines import FILE_KEYS
 from accelctl.gres.rules.report import at, cited, gpus, report
 from accelctl.gres.site import Cluster, View
-from accelctl.model.finding import Finding
+from accelctl.model.finding import Finding, Severity
 
 _INVALID = "so the node will be invalid"
 
@@ -73,13 +73,8 @@ def _undeclared(view: View, cluster: Cluster, surplus: list[Slot], others_declar
         message = "with no NodeName, the line also applies to these nodes, which declare no GPU. "
         message += "If they read this file and lack the device, slurmd will not start"
         fix = "start the line with NodeName= and the GPU nodes"
-        return report(
-            "error" if cluster.site.is_configless else "warning",
-            "line-for-every-node",
-            at(record.statement),
-            message,
-            fix,
-        )
+        severity: Severity = "error" if cluster.site.is_configless else "warning"
+        return report(severity, "line-for-every-node", at(record.statement), message, fix)
     message = (
         f"{cited(record.statement)} lists {gpus(len(surplus))}, but this line declares none, so no job can get one"
     )

@@ -5,13 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from accelctl.gres import detection
-from accelctl.gres.detection import MIG_PROFILE, Device, Pairing, Slot, type_for
+from accelctl.gres.detection import MIG_PROFILE, Device, Models, Pairing, Slot, type_for
 from accelctl.gres.inventory import Hardware, format_numbers, parse_numbers
 from accelctl.gres.lines import CORES_KEYS, FILE_KEYS, LINKS_KEYS
-from accelctl.gres.models import Models
 from accelctl.gres.rules.counts import gres_for
-from accelctl.gres.rules.node_records import socket_fault
-from accelctl.gres.rules.records import parse_links
+from accelctl.gres.rules.records import parse_links, socket_fault
 from accelctl.gres.rules.report import at, gpus, report
 from accelctl.gres.site import Configuration, View
 from accelctl.model.finding import Finding, Severity

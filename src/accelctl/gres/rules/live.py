@@ -113,10 +113,7 @@ def check_running(name: str, view: View, gres_types: list[str], observed: Observ
         yield report(
             "warning", "copy-differs", (view.line.statement.file, None), message, "copy the file, and reconfigure"
         )
-    yield from check_device_files(view, observed.bad_files.get(name, {}))
-
-
-def check_device_files(view: View, bad_files: Mapping[str, str]) -> Iterator[Finding]:
+    bad_files = observed.bad_files.get(name, {})
     for record in view.records if bad_files else ():
         if file := next((file for file in record.files or () if file in bad_files), None):
             place = at(record.statement, *FILE_KEYS)

@@ -1,4 +1,4 @@
-"""What else a restart or reconfigure would do, since it puts all of slurm.conf in the place of what is running."""
+"""What else a change would do: it can move nodes between sets, and a reload puts all of slurm.conf into effect."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -12,6 +12,11 @@ from accelctl.gres.site import Cluster
 from accelctl.gres.tree import Tree
 from accelctl.model import hostlist
 from accelctl.model.finding import Finding, Severity
+
+#: A change of one of these loses jobs, or cuts the daemons off from each other.
+_PLUGINS = ("AuthType", "ProctrackType", "SelectType", "SwitchType")
+_PLACES = ("ClusterName", "SlurmdSpoolDir", "StateSaveLocation")
+_LOAD_IT = "load that change yourself first, or take it out of the file"
 
 
 def _members(cluster: Cluster, node_set: Statement) -> set[str]:
@@ -41,12 +46,6 @@ def check_node_sets(before: Cluster, after: Cluster) -> Iterator[Finding]:
             fix = "change Features in the generated slurm.conf, or list the set's members with Nodes="
             severity: Severity = "error" if partitions else "warning"
             yield report(severity, "nodeset-changes", at(node_set, "feature"), message, fix)
-
-
-#: A change of one of these loses jobs, or cuts the daemons off from each other.
-_PLUGINS = ("AuthType", "ProctrackType", "SelectType", "SwitchType")
-_PLACES = ("ClusterName", "SlurmdSpoolDir", "StateSaveLocation")
-_LOAD_IT = "load that change yourself first, or take it out of the file"
 
 
 class Running(NamedTuple):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from accelctl.backends.slurm.syntax.gres import SHARED
-from accelctl.gres.lines import MOST_DEVICES, NodeLine
+from accelctl.gres.lines import GPU_NAMES, MOST_DEVICES, NodeLine
 from accelctl.gres.rules.report import Place, at, brief, cited, nodes, report
 from accelctl.gres.rules.syntax import NO, YES
 from accelctl.gres.site import Cluster, Configuration
@@ -63,15 +63,14 @@ def _gres_types(cluster: Cluster) -> Iterator[Finding]:
     setting = site.slurm.setting("grestypes")
     for name, line in users.items():
         if name not in listed:
-            is_typo = name not in recorded and name not in ("gpu", *SHARED) and bool(set(listed) - users.keys())
+            is_typo = name not in recorded and name not in GPU_NAMES and bool(set(listed) - users.keys())
             is_typo = is_typo or (name != name.lower() and name.lower() in listed)
             place = at(setting) if setting and not is_typo else at(line.gres_source, "gres")
             message = f"GresTypes does not list {name}, so nodes show none and every request for it is refused"
-            fix = (
-                f"spell it as GresTypes does ({','.join(listed)})"
-                if is_typo
-                else f"GresTypes={','.join([*listed, name])}"
-            )
+            if is_typo:
+                fix = f"spell it as GresTypes does ({','.join(listed)})"
+            else:
+                fix = f"GresTypes={','.join([*listed, name])}"
             yield report("error", "grestypes-missing", place, message, fix)
     if "gpu" not in listed and "gpu" not in users and ("gpu" in recorded or set(listed) & set(SHARED)):
         outcome = "no daemon will start, as mps and shard need it" if set(listed) & set(SHARED) else "no job gets a GPU"
@@ -89,7 +88,7 @@ def _gres_types(cluster: Cluster) -> Iterator[Finding]:
                 yield report(
                     "error" if is_card else "warning", "name-unknown", at(record.statement, "name"), message, fix
                 )
-            elif name != name.lower() and name.lower() in ("gpu", *SHARED) and name not in listed:
+            elif name != name.lower() and name.lower() in GPU_NAMES and name not in listed:
                 message = f"Slurm counts {name} as {name.lower()}, but gives jobs none of its devices"
                 yield report("error", "name-unknown", at(record.statement, "name"), message, f"Name={name.lower()}")
 

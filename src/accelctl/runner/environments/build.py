@@ -22,7 +22,7 @@ from .events import tell
 
 _PIP_CONFIGS = ("~/.config/pip/pip.conf", "~/.pip/pip.conf", "/etc/pip.conf")
 _UV_CONFIGS = ("~/.config/uv/uv.toml", "/etc/uv/uv.toml")
-#: Opens the pins of an order's `fallback`.
+#: Opens the pins of a build's `fallback`.
 _FROM_PYPI = b"# From PyPI alone\n"
 
 
@@ -40,8 +40,8 @@ def _site_index() -> Optional[str]:
 
 
 class _Builder:
-    def __init__(self, order: Json, lock: int) -> None:
-        self._order, self._lock, self._folder = order, lock, order["folder"]
+    def __init__(self, details: Json, lock: int) -> None:
+        self._details, self._lock, self._folder = details, lock, details["folder"]
         # What the caller has active must not leak into the environment.
         changes: Dict[str, Optional[str]] = dict.fromkeys(
             (
@@ -55,14 +55,14 @@ class _Builder:
             )
         )
         changes["NO_COLOR"] = "1"
-        changes["UV_PYTHON_INSTALL_DIR"] = os.environ.get("UV_PYTHON_INSTALL_DIR") or order["pythons"]
+        changes["UV_PYTHON_INSTALL_DIR"] = os.environ.get("UV_PYTHON_INSTALL_DIR") or details["pythons"]
         index = _site_index()
         self._env = commands.environment(dict(changes, UV_DEFAULT_INDEX=index) if index else changes)
 
     def _run(self, step: str, command: List[str], cwd: Optional[str] = None) -> None:
         tell(step=step)
         # uv gets the lock, so that nobody takes the folder while it writes there. Bazel's server would never let go.
-        kept = [self._lock] if command[0] == self._order["uv"] else []
+        kept = [self._lock] if command[0] == self._details["uv"] else []
         tool = subprocess.Popen(
             command,
             cwd=cwd or self._folder,
@@ -80,19 +80,26 @@ class _Builder:
             raise Failed(step, said.decode("utf-8", "replace"))
 
     def _uv(self, step: str, *arguments: str) -> None:
-        self._run(step, [self._order["uv"], *arguments])
+        self._run(step, [self._details["uv"], *arguments])
 
     def _pip(self, step: str, verb: str, prefix: str, *arguments: str) -> None:
-        variant = ["--torch-backend", self._order["variant"]] if self._order["variant"] else []
+        variant = ["--torch-backend", self._details["variant"]] if self._details["variant"] else []
         self._uv(step, "pip", verb, "--python", prefix + "/bin/python", *variant, *arguments)
 
     def _venv(self, prefix: str) -> None:
         self._uv(
-            "python", "venv", "--no-project", "--python", self._order["python"], "--prompt", self._order["name"], prefix
+            "python",
+            "venv",
+            "--no-project",
+            "--python",
+            self._details["python"],
+            "--prompt",
+            self._details["name"],
+            prefix,
         )
 
     def _built_wheel(self) -> str:
-        source, folder = self._order["source"], self._folder + "/source"
+        source, folder = self._details["source"], self._folder + "/source"
         if not os.path.exists(folder + "/built"):
             files.make_private_folder(folder)
             files.write_bytes(folder + "/build.sh", os.fsencode(source["script"]))
@@ -108,13 +115,13 @@ class _Builder:
         return max(wheels, key=os.path.getmtime)
 
     def _resolved(self, prefix: str) -> bytes:
-        wanted, result = list(self._order["requirements"]), os.path.join(prefix, store.PINS)
-        if self._order["source"]:
+        wanted, result = list(self._details["requirements"]), os.path.join(prefix, store.PINS)
+        if self._details["source"]:
             from urllib.parse import quote
 
             wanted[0] = "{} @ file://{}".format(wanted[0].partition("==")[0], quote(self._built_wheel()))
         files.write_bytes(prefix + "/requirements.in", os.fsencode("\n".join([*wanted, ""])))
-        files.write_bytes(prefix + "/constraints.in", os.fsencode("\n".join([*self._order["constraints"], ""])))
+        files.write_bytes(prefix + "/constraints.in", os.fsencode("\n".join([*self._details["constraints"], ""])))
         flags = ["--quiet", "--no-header", "--no-annotate", "--constraints", prefix + "/constraints.in"]
         self._pip("resolve", "compile", prefix, *flags, "--output-file", result, prefix + "/requirements.in")
         return files.read_bytes(result) or b""
@@ -122,32 +129,32 @@ class _Builder:
     def _pinned(self, prefix: str) -> bytes:
         """Every package's exact version: those of the last build, unless new ones are asked for.
 
-        Many sites mirror PyPI and reach nothing else. The order's `fallback` is what PyPI alone can give.
+        Many sites mirror PyPI and reach nothing else. The build's `fallback` is what PyPI alone can give.
         """
-        pins = None if self._order["upgrade"] else files.read_bytes(os.path.join(self._folder, store.PINS))
-        fallback = self._order["fallback"]
+        pins = None if self._details["upgrade"] else files.read_bytes(os.path.join(self._folder, store.PINS))
+        fallback = self._details["fallback"]
         try:
             if pins is None or not pins.startswith(_FROM_PYPI):
                 return pins or self._resolved(prefix)
         except Failed as failure:
             if not fallback or not re.search(r"Failed to fetch: \W?https://download.pytorch.org", failure.args[1]):
                 raise
-        self._order = dict(self._order, **(fallback or {}))
+        self._details = dict(self._details, **(fallback or {}))
         return pins or _FROM_PYPI + self._resolved(prefix)
 
     def _finish(self, prefix: str) -> Json:
         packages = glob.glob(glob.escape(prefix) + "/lib/python*/site-packages")[0]
         wheels = sorted(glob.glob(glob.escape(packages) + "/nvidia/*/lib"))
-        toolkit, cudnn = self._order["toolkit"], self._order["cudnn"]
+        toolkit, cudnn = self._details["toolkit"], self._details["cudnn"]
         system = [cudnn + "/lib64"] if cudnn else []
         system += [toolkit + part for part in ("/lib64", "/extras/CUPTI/lib64")] if toolkit else []
         compilers = glob.glob(glob.escape(packages) + "/nvidia/cuda_nvcc") + ([toolkit] if toolkit else [])
         variables = {"CUDA_HOME": toolkit} if toolkit else {}
-        if self._order["name"] == "tensorflow" and os.path.isdir(packages + "/tensorflow"):
+        if self._details["name"] == "tensorflow" and os.path.isdir(packages + "/tensorflow"):
             _link_for_tensorflow(wheels + system, packages + "/tensorflow", compilers, prefix)
-        if compilers and self._order["name"] != "torch":
+        if compilers and self._details["name"] != "torch":
             variables["CUDA_DIR"] = compilers[0]
-        record = {"format": store.FORMAT, "prefix": prefix, "plan": self._order["plan"], "built": time.time()}
+        record = {"format": store.FORMAT, "prefix": prefix, "plan": self._details["plan"], "built": time.time()}
         # With its own libraries first, no module that a site loads can shadow them.
         record.update(library_path=wheels + system, variables=variables, toolkit=toolkit)
         with open(prefix + "/bin/activate", "ab") as script:
@@ -169,7 +176,7 @@ class _Builder:
                 files.remove_tree(prefix)
                 return before
             # An index's address may hold a password, so it is neither among the pins nor on a command line.
-            indexes = [line for line in self._order["requirements"] if line.startswith("-")]
+            indexes = [line for line in self._details["requirements"] if line.startswith("-")]
             files.write_bytes(prefix + "/requirements.in", os.fsencode("\n".join([*indexes, ""])) + pins)
             self._pip("install", "install", prefix, "--no-deps", "--requirements", prefix + "/requirements.in")
             files.remove(prefix + "/requirements.in")
@@ -177,7 +184,7 @@ class _Builder:
         except BaseException:
             files.remove_tree(prefix)
             raise
-        if not self._order["upgrade"]:
+        if not self._details["upgrade"]:
             store.make_current(prefix)
         return record
 
@@ -216,20 +223,18 @@ def _activation(record: Json) -> str:
     return "\n".join(["", used, *lines, ""])
 
 
-def build(order: Json) -> Json:
-    """The record of the order's environment, which is built unless someone else has built it."""
-    files.make_private_folder(order["folder"])
-    waited = False
-    while True:
-        lock = files.try_lock(order["folder"] + "/lock", os.O_RDWR | os.O_CREAT)
-        if lock is not None:
-            break
-        if not waited:
-            tell(step="wait")
-        waited = True
+def build(details: Json) -> Json:
+    """Returns the record of the environment, which is built unless someone else has built it."""
+    files.make_private_folder(details["folder"])
+    path = details["folder"] + "/lock"
+    lock = files.try_lock(path, os.O_RDWR | os.O_CREAT)
+    if lock is None:
+        tell(step="wait")
+    while lock is None:
         time.sleep(0.2)
+        lock = files.try_lock(path, os.O_RDWR | os.O_CREAT)
     try:
-        before = store.ready(order["folder"])
-        return before if before and not order["upgrade"] else _Builder(order, lock).build(before)
+        before = store.ready(details["folder"])
+        return before if before and not details["upgrade"] else _Builder(details, lock).build(before)
     finally:
         os.close(lock)

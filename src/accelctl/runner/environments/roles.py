@@ -17,17 +17,17 @@ from .events import tell
 _FRAMEWORKS = {"torch": "torch", "jax": "jax", "tensorflow": "tensorflow", "tf": "tensorflow"}
 
 
-def _build(order: Json) -> None:
+def _build(details: Json) -> None:
     from . import build
 
     try:
-        tell(record=build.build(order))
+        tell(record=build.build(details))
     except build.Failed as failure:
         tell(failed=failure.args[0])
 
 
-def _inspect(order: Json) -> None:
-    tell(snapshot=snapshot.take(order["python"]))
+def _inspect(details: Json) -> None:
+    tell(snapshot=snapshot.take(details["python"]))
 
 
 def _enter(python: str) -> None:
@@ -58,25 +58,25 @@ def _exercise(command: List[str], seconds: float) -> None:
         tell(code=None)
 
 
-def _verify(order: Json) -> None:
-    python, wanted = order["python"], order["framework"]
+def _verify(details: Json) -> None:
+    python, wanted = details["python"], details["framework"]
     found = pythons.find(python)
     if found:
         _enter(found)
     seen = snapshot.take(python)
     # With no framework in the Python at hand, the user means the one that they installed.
     if python is None and not {wanted, *([] if wanted else _FRAMEWORKS)}.intersection(_frameworks_in(seen)):
-        python = store.installed(order["stacks"], wanted)
+        python = store.installed(details["stacks"], wanted)
         if python:
             _enter(python)
             seen = snapshot.take(python)
     tell(snapshot=seen)
     # Half precision is slow before Volta.
     is_old = any(float(card.get("capability") or 7) < 7 for card in seen.get("cards", ()))
-    mode = "cpu" if order["cpu"] else "float32" if is_old else "float16"
+    mode = "cpu" if details["cpu"] else "float32" if is_old else "float16"
     for name in ([wanted] if wanted else _frameworks_in(seen)) if seen.get("python_version") else ():
         tell(framework=name)
-        _exercise([seen["python"], "-B", order["program"], name, mode], order["seconds"])
+        _exercise([seen["python"], "-B", details["program"], name, mode], details["seconds"])
 
 
 def _end_with_client() -> None:
@@ -85,10 +85,10 @@ def _end_with_client() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def main(role: str, order: str = "") -> int:
-    """With no `order` it is the first line of input, and the work is killed when the input closes."""
-    given = files.loads(os.fsencode(order) or sys.stdin.buffer.readline())
-    if not order:
+def main(role: str, details: str = "") -> int:
+    """With no `details` it is the first line of input, and the work is killed when the input closes."""
+    given = files.loads(os.fsencode(details) or sys.stdin.buffer.readline())
+    if not details:
         with suppress(PermissionError):  # it leads a session already
             os.setpgid(0, 0)
         threading.Thread(target=_end_with_client, daemon=True).start()

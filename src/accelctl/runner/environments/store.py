@@ -1,9 +1,12 @@
-"""Where environments live, under ROOT/stacks. docs/stack.md has the layout."""
+"""Finds, links and removes the environments under ROOT/stacks. docs/stack.md has the layout."""
 
 import os
+import shlex
+import time
 from contextlib import suppress
 from typing import List, Optional
 
+from ..store import rundir
 from ..system import files
 from ..system.files import Json
 
@@ -12,6 +15,7 @@ RECORD = "accelctl-stack.json"
 PINS = "requirements.lock"
 #: In an environment: a file as old as its last use, and a list of the links that were made to it.
 USED, LINKS = "accelctl-used", "accelctl-links"
+_RECENT = "it was used too lately for --older-than"
 
 
 def _record(path: str) -> Optional[Json]:
@@ -79,3 +83,67 @@ def installed(stacks: str, framework: Optional[str]) -> Optional[str]:
     links = [os.path.join(stacks, name) for name in files.names_in(stacks) if framework in (None, name)]
     links = [link for link in links if os.path.islink(link) and os.path.exists(link + "/bin/python")]
     return max(links, key=lambda link: os.lstat(link).st_mtime_ns) + "/bin/python" if links else None
+
+
+def _live_scripts(root: str) -> List[Json]:
+    """The set-up of each job that has not ended, which names the stack that it runs in."""
+    found = []
+    for name in files.names_in(root + "/runs"):
+        run_dir = f"{root}/runs/{name}"
+        script = files.read_bytes(os.path.join(run_dir, rundir.PREPARE))
+        if script:
+            job, has_ended = name, False
+            with suppress(OSError, ValueError, KeyError):
+                spec = rundir.read_spec(run_dir)
+                job, has_ended = spec["id"], rundir.has_ended(run_dir, spec["tasks"])
+            found += [] if has_ended else [{"job": job, "script": os.fsdecode(script)}]
+    return found
+
+
+def _is_recent(prefix: str, seconds: float) -> bool:
+    used = os.path.join(prefix, USED)
+    return time.time() - os.stat(used if os.path.exists(used) else prefix).st_mtime < seconds
+
+
+def _remove(prefix: str, seconds: float) -> bool:
+    """Without its record no job is given it, and one that was given it a moment ago has left its mark."""
+    record = os.path.join(prefix, RECORD)
+    if os.path.exists(record):
+        os.rename(record, record + ".leaving")
+        if _is_recent(prefix, seconds):
+            os.rename(record + ".leaving", record)
+            return False
+    files.remove_tree(prefix)
+    return True
+
+
+def _why_kept(prefix: str, live: List[Json], seconds: float) -> Optional[str]:
+    request = os.path.basename(os.path.dirname(prefix))
+    for link in links_to(prefix):
+        return f"{shlex.quote(link)} is a link to it"
+    for each in live:
+        if request in each["script"]:
+            return "{job} has not ended, and may run in it".format(**each)
+    return _RECENT if _is_recent(prefix, seconds) else None
+
+
+def clean(root: str, seconds: float, dry_run: bool) -> Json:
+    """Removes the environments unused for that long. Their pins stay, so each can be had again.
+
+    Returns the paths that are `removed`, and those `kept`, each with the reason.
+    """
+    builds, live = root + "/stacks/builds", _live_scripts(root)
+    done: Json = {"removed": [], "kept": {}}
+    for request in sorted(files.names_in(builds)):
+        folder = os.path.join(builds, request)
+        prefixes = [os.path.join(folder, name) for name in sorted(files.names_in(folder)) if name.startswith("env-")]
+        lock = files.try_lock(folder + "/lock", os.O_RDWR | os.O_CREAT) if prefixes else None
+        for prefix in prefixes:
+            reason = "a build is under way there" if lock is None else _why_kept(prefix, live, seconds)
+            if reason or not (dry_run or _remove(prefix, seconds)):
+                done["kept"][prefix] = reason or _RECENT
+            else:
+                done["removed"].append(prefix)
+        if lock is not None:
+            os.close(lock)
+    return done

@@ -1,4 +1,4 @@
-"""This host's GPUs."""
+"""Asks the driver for this host's GPUs, with a time limit, and says which of them a process may see."""
 
 import threading
 from typing import Callable, List, Optional, Set
@@ -10,6 +10,7 @@ from . import nvml
 PATIENCE = 60.0
 SILENT = "the driver gave no answer in time"
 _given_up: List[threading.Thread] = []
+_IDENTIFIERS = ("uuid", "parent")
 
 
 def answer_of(ask: Callable[[], Json]) -> Optional[Json]:
@@ -34,9 +35,6 @@ def answer_of(ask: Callable[[], Json]) -> Optional[Json]:
         return answers[0]
     _given_up.append(asking)
     return None
-
-
-_IDENTIFIERS = ("uuid", "parent")
 
 
 def probe() -> Json:

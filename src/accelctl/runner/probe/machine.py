@@ -7,6 +7,7 @@ from typing import Dict, List, Optional
 from ..system import commands, files
 from ..system.files import Json
 from . import gpus, nvml, smi
+from .reading import text_of
 
 _PCI = "/sys/bus/pci/devices"
 _CPUS = "/sys/devices/system/cpu"
@@ -17,10 +18,7 @@ _LEAST_AMD_MEMORY = 3 * 2**30
 
 
 def _read(*path: str) -> str:
-    try:
-        return (files.read_bytes(os.path.join(*path)) or b"").decode("utf-8", "replace").strip()
-    except OSError:
-        return ""
+    return text_of(os.path.join(*path)).strip()
 
 
 def _cpus() -> List[List[int]]:

@@ -11,7 +11,7 @@ from ..system.files import Json
 from . import cards, facts, kernel, libraries, pythons
 from .reading import first, program, text_of
 
-_FILES = {
+_PROFILES = {
     "bash": (".bashrc", ".bash_profile", ".bash_login", ".profile", ".bash_aliases"),
     "zsh": (".zshenv", ".zprofile", ".zshrc"),
 }
@@ -19,40 +19,6 @@ _SETTING = re.compile(
     r"(?<![\w$])(?:LD_LIBRARY_PATH|PATH|CUDA_(?:HOME|PATH|ROOT|VISIBLE_DEVICES))=(?:[^\s;#`(]|\$(?=\{))*"
 )
 _CURLY = re.compile("[\u2018\u2019\u201c\u201d]")
-
-
-def present_profiles() -> List[List[str]]:
-    """Each profile's shell and path. Those of a shell that is not the user's are left out."""
-    shell = "zsh" if os.environ.get("SHELL", "").endswith("zsh") else "bash"
-    paths = [os.path.expanduser("~/" + name) for name in _FILES[shell]]
-    return [[shell, path] for path in paths if os.path.isfile(path)]
-
-
-def profile_checks(shell: str, path: str) -> List[str]:
-    # Profiles turn on extended patterns as they run, which a parse alone never learns.
-    return [program(shell) or shell, *(["-O", "extglob"] if shell == "bash" else ["-f"]), "-n", path]
-
-
-def examine_profiles(path: str, answer: Json) -> Json:
-    """From the answer to `checking`."""
-    lines = text_of(path).split("\n")
-    live = [(number, line) for number, line in enumerate(lines, 1) if not line.lstrip().startswith("#")]
-    settings = [{"line": number, "text": found[:500]} for number, line in live for found in _SETTING.findall(line)]
-    # The shell goes on to quote the line, which may hold a secret.
-    said = re.search(
-        r"(?:line |:)(\d+): ((?:unexpected EOF|unmatched).*|(?:syntax|parse) error(?::.*)?)", answer["err"]
-    )
-    failed = said is not None and answer["code"] != 0
-    return {
-        "path": path,
-        "error": said.group(2)[:100] if said and failed else "",
-        "error_line": int(said.group(1)) if said and failed else 0,
-        "curly_lines": [number for number, line in live if _CURLY.search(line)][:50],
-        "windows_newlines": first(r"(?m)^\s*(export .*)\r$", "\n".join(lines)) is not None,
-        "settings": settings[:100],
-    }
-
-
 FORMAT = 1
 _PATIENCE = 30
 #: By name, and no others: any other variable may hold a secret.
@@ -71,6 +37,38 @@ _SECRET_SETTING = re.compile(
     r"""(?i)((?:token|secret|password|passwd|api[_-]?key|access_key|_key\b|-signature|\bsig\b)\w*["']? ?[=:] ?["']?"""
     r"""|--[\w-]{0,30}(?:token|secret|password|api[_-]?key) ["']?)[^\s"'&]+"""
 )
+
+
+def _present_profiles() -> List[List[str]]:
+    """Each profile's shell and path. Those of a shell that is not the user's are left out."""
+    shell = "zsh" if os.environ.get("SHELL", "").endswith("zsh") else "bash"
+    paths = [os.path.expanduser("~/" + name) for name in _PROFILES[shell]]
+    return [[shell, path] for path in paths if os.path.isfile(path)]
+
+
+def _syntax_check(shell: str, path: str) -> List[str]:
+    # Profiles turn on extended patterns as they run, which a parse alone never learns.
+    return [program(shell) or shell, *(["-O", "extglob"] if shell == "bash" else ["-f"]), "-n", path]
+
+
+def _examine_profile(path: str, answer: Json) -> Json:
+    """Describes a shell profile, given the answer to its `_syntax_check`."""
+    lines = text_of(path).split("\n")
+    live = [(number, line) for number, line in enumerate(lines, 1) if not line.lstrip().startswith("#")]
+    settings = [{"line": number, "text": found[:500]} for number, line in live for found in _SETTING.findall(line)]
+    # The shell goes on to quote the line, which may hold a secret.
+    said = re.search(
+        r"(?:line |:)(\d+): ((?:unexpected EOF|unmatched).*|(?:syntax|parse) error(?::.*)?)", answer["err"]
+    )
+    failed = said is not None and answer["code"] != 0
+    return {
+        "path": path,
+        "error": said.group(2)[:100] if said and failed else "",
+        "error_line": int(said.group(1)) if said and failed else 0,
+        "curly_lines": [number for number, line in live if _CURLY.search(line)][:50],
+        "windows_newlines": first(r"(?m)^\s*(export .*)\r$", "\n".join(lines)) is not None,
+        "settings": settings[:100],
+    }
 
 
 def without_secrets(value: Any) -> Any:
@@ -127,16 +125,16 @@ def take(python: Optional[str] = None) -> Json:
 
 def take_with(interpreter: Optional[str]) -> Json:
     """With None, no Python is inspected."""
-    shells, env = present_profiles(), os.environ
+    shells, env = _present_profiles(), os.environ
     calls = [pythons.describing(interpreter) if interpreter else ["true"], [program("ldconfig") or "ldconfig", "-p"]]
-    calls += [["dmesg"], *(profile_checks(shell, path) for shell, path in shells)]
+    calls += [["dmesg"], *(_syntax_check(shell, path) for shell, path in shells)]
     described, cache, log, *checked = commands.run_all(calls, _PATIENCE, {"LANGUAGE": "en"})
     found = dict(hardware(), **kernel.memory())
     found.update(pythons.environment(interpreter, described) if interpreter else {})
     found.update(
         libraries=libraries.search_path(env.get("LD_LIBRARY_PATH", ""), cache["out"], found.get("prefix", "")),
         kernel_log=kernel.log_lines(log["out"]),
-        profiles=[examine_profiles(path, answer) for (_, path), answer in zip(shells, checked)],
+        profiles=[_examine_profile(path, answer) for (_, path), answer in zip(shells, checked)],
         home=os.path.expanduser("~"),
         real_home=os.path.realpath(os.path.expanduser("~")),
     )

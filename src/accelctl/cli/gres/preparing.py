@@ -1,0 +1,115 @@
+"""accelctl gres discover, generate and check: the verbs that leave the cluster as it is."""
+
+import argparse
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+
+from accelctl.cli.findings import print_findings
+from accelctl.cli.progress import showing_progress
+from accelctl.cli.terminal import print_json, print_table, printable, say, warn
+from accelctl.gres.admin import discovery, generating, sites
+from accelctl.gres.admin.access import Fleet, failure_of
+from accelctl.gres.admin.checking import check_site
+from accelctl.gres.admin.generating import features_by_node
+from accelctl.gres.generate import Options, generate
+from accelctl.gres.inventory import Hardware, Inventory, to_json
+from accelctl.gres.rules.report import nodes
+from accelctl.hardware import catalogue
+from accelctl.model.errors import BadInput
+from accelctl.settings import config
+
+_MOST_SHARES = 1_000_000
+
+
+def _say_unknowns(unknowns: Mapping[str, Sequence[str]]) -> None:
+    groups: dict[str, list[str]] = {}
+    for name, missing in unknowns.items():
+        groups.setdefault(", ".join(missing), []).append(name)
+    for missing, names in groups.items():
+        say(f"{nodes(names)}: the source cannot tell: {missing}")
+
+
+def _description(hardware: Hardware) -> tuple[str, ...]:
+    cards = Counter(gpu.name or "unnamed" for gpu in hardware.gpus)
+    slices = Counter(part.profile or "unnamed" for gpu in hardware.gpus for part in gpu.slices)
+    gpus, mig = (", ".join(f"{number} x {name}" for name, number in each.items()) for each in (cards, slices))
+    memory = f"{hardware.memory_mb / 1024:.0f}G" if hardware.memory_mb else ""
+    return gpus or "none", mig, " x ".join(map(str, hardware.topology or ())), memory
+
+
+def _print_inventory(inventory: Inventory) -> None:
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for name, hardware in inventory.nodes.items():
+        groups.setdefault(_description(hardware), []).append(name)
+    groups.update({("unreachable", "", "", ""): list(inventory.unreachable)} if inventory.unreachable else {})
+    rows = [[nodes(names), *description] for description, names in groups.items()]
+    print_table(("NODES", "GPUS", "MIG", "SOCKETS x CORES x THREADS", "MEMORY"), rows)
+
+
+def run_discover(args: argparse.Namespace) -> int:
+    if not args.hosts and not args.files:
+        raise BadInput("name the nodes to read, as in gpu[01-08], or give saved output with --from NODE=FILE.")
+    names = discovery.node_names(",".join(args.hosts)) if args.hosts else []
+    path = args.output or discovery.DEFAULT_FILE
+    generating.check_inventory_path(path)
+    only = names[0] if len(names) == 1 else None
+    saved = discovery.read_files(args.files, only)
+    # A node that an earlier inventory has is read again; one whose own output was given is not.
+    described = {name for name, hardware in saved.nodes.items() if "sysfs" not in hardware.sources}
+    with showing_progress() as progress, closing(Fleet(progress)) as fleet:
+        found = discovery.discover([name for name in names if name not in described], fleet)
+    inventory = discovery.overlaid(saved, found)
+    generating.save_inventory(inventory, path)
+    if args.json:
+        print_json(to_json(inventory))
+    else:
+        _print_inventory(inventory)
+    _say_unknowns(inventory.unknowns())
+    if inventory.unreachable:
+        warn(str(failure_of("the GPUs of these nodes are not known", inventory.unreachable)))
+    say(f"saved {path}")
+    return int(bool(inventory.unreachable))
+
+
+def _share(args: argparse.Namespace) -> tuple[str, int] | None:
+    share = next(((name, n) for name, n in (("mps", args.mps), ("shard", args.shards)) if n is not None), None)
+    if share and not 1 <= share[1] <= _MOST_SHARES:
+        raise BadInput(f"the number of shares for each GPU must be from 1 to {_MOST_SHARES:,}, not {share[1]}.")
+    return share
+
+
+def run_generate(args: argparse.Namespace) -> int:
+    if not args.files and not os.path.exists(discovery.DEFAULT_FILE):
+        raise BadInput(
+            f"there is no {discovery.DEFAULT_FILE} here. Name an inventory, or run `accelctl gres discover`."
+        )
+    inventory = discovery.read_files(args.files or [discovery.DEFAULT_FILE])
+    version = sites.version_for(args.slurm_version, discovery.slurm_version_of(inventory))
+    options = Options(version, args.mode, args.per_node, args.detector, _share(args))
+    generated = generate(inventory, features_by_node(inventory, catalogue.load(config.load())), options)
+    folder = args.output or generating.DEFAULT_FOLDER
+    paths = generating.save_generated(generated, folder)
+    if args.json:
+        print_json(
+            {"slurm_version": str(version), "directory": folder, "files": generated.files, "notes": generated.notes}
+        )
+    else:
+        print("\n".join(map(printable, paths)))
+    for note in generated.notes:
+        warn(note)
+    say(f"written for Slurm {version}. `accelctl gres apply {folder}` shows how the cluster's files would change")
+    return 0
+
+
+def run_check(args: argparse.Namespace) -> int:
+    with showing_progress() as progress:
+        checked = check_site(config.load(), args.directory, args.slurm_version, args.inventory, args.live, progress)
+    totals, version = checked.gpu_totals, str(checked.version)
+    code = print_findings(checked.findings, args.json, slurm_version=version, gpu_totals=totals)
+    _say_unknowns(checked.unknowns)
+    errors, warnings = (sum(each.severity == kind for each in checked.findings) for kind in ("error", "warning"))
+    declared = ", ".join(f"{number:,} {kind}" for kind, number in totals.items()) or "none"
+    say(f"{errors:,} error(s) and {warnings:,} warning(s) for Slurm {version}. GPUs declared: {declared}")
+    return code
