@@ -59,7 +59,7 @@ def test_memory_is_divided_only_where_grid_engine_multiplies_it(memory_mb, slots
 @given(st.sets(st.integers(0, 60), min_size=1), st.integers(0, 40))
 def test_every_task_has_one_place_in_the_arrays(tasks, most):
     text = ranges.fold(tasks)
-    layout = arrays.layout(text, arrays.part_size(text, most))
+    layout = arrays.Layout(text, arrays.part_size(text, most))
     deleted = {each for gap in layout.gaps for each in gap}
     places = [(part, each) for part in range(layout.parts) for each in layout.ids(part) if each not in deleted]
     assert [layout.tasks_at(part, [each])[0] for part, each in places] == sorted(tasks)

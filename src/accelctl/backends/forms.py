@@ -1,4 +1,4 @@
-"""Submits a job to a scheduler in one form after another, and makes sense of its replies."""
+"""Submits a job to a scheduler in one form after another, reads its replies, and remembers what a site refused."""
 
 import os
 import re
@@ -29,6 +29,12 @@ _TOO_MANY_JOBS = re.compile(
     r"job (count|limit|quota)"
 )
 _NEEDS_OPTION = re.compile(r"(?i)--(mem|time|account|cpus|comment|constraint|wckey|licen)|must (state|give|set)\b")
+_MEMORY_VERSION = 1
+_T = TypeVar("_T")
+#: How long an answer is believed, in seconds. A limit on a user's jobs soon stops applying.
+_LIFE, _LIFE_OVER_LIMIT = 7 * 86400, 600
+_FOR_EVER = 100 * 365 * 86400
+_MOST_MESSAGES = 3
 
 
 def complaint(reply: Reply) -> str:
@@ -62,9 +68,6 @@ def recover_id(scheduler: str, said: str, was_refused: bool, find: Callable[[], 
     raise NotQueued(f"{scheduler} did not take the job ({said})")
 
 
-_VERSION = 1
-
-
 class SiteMemory:
     def __init__(self, state_dir: str, target: str) -> None:
         self._path = os.path.join(state_dir, "sites", re.sub(r"[^\w.:@-]", "_", target) + ".json")
@@ -73,7 +76,7 @@ class SiteMemory:
     def _load(self) -> dict[str, Any]:
         with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
             stored = files.read_json(self._path)
-            if stored and stored["version"] == _VERSION:
+            if stored and stored["version"] == _MEMORY_VERSION:
                 notes = stored["notes"].items()
                 return {key: (value, until) for key, (value, until) in notes if time.time() < until}
         return {}
@@ -90,15 +93,7 @@ class SiteMemory:
         self._notes = {key: note for key, note in {**self._load(), **changed}.items() if note[0] is not None}
         with suppress(OSError):
             files.make_private_folder(os.path.dirname(self._path))
-            files.write_json(self._path, {"version": _VERSION, "notes": self._notes}, durable=False)
-
-
-_T = TypeVar("_T")
-
-#: How long an answer is believed, in seconds. A limit on a user's jobs soon stops applying.
-_LIFE, _LIFE_OVER_LIMIT = 7 * 86400, 600
-_FOR_EVER = 100 * 365 * 86400
-_MOST_MESSAGES = 3
+            files.write_json(self._path, {"version": _MEMORY_VERSION, "notes": self._notes}, durable=False)
 
 
 class Taken(NamedTuple, Generic[_T]):

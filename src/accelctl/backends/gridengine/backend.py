@@ -90,11 +90,9 @@ class GridEngineBackend(BackendOnHosts):
         return [offer._replace(outage=outages.get(offer.host)) for offer in self._gpus(site).offers.values()]
 
     def with_defaults(self, job: Job) -> Job:
-        usual = (
-            tuple(word for each in self.target.native for word in shlex.split(each))
-            if job.verbatim
-            else self.target.native
-        )
+        usual = self.target.native
+        if job.verbatim:
+            usual = tuple(word for each in usual for word in shlex.split(each))
         return job._replace(
             queue=job.queue or self.target.queue,
             account=job.account or self.target.account,
@@ -110,12 +108,11 @@ class GridEngineBackend(BackendOnHosts):
         job = job._replace(cpus=max(job.cpus or 0, native.slots or 0) or None)
         if job.queue and not job.gpu and gpus.slot_instances:
             job = job._replace(keeps_gpus=True)  # with its slot, the site gives it a GPU
-        wish = fit.resolve(job.gpu, self._catalogue, (each.card for each in gpus.offers.values())) if job.gpu else None
-        unfit = fit.unfit_device_names(wish, self._catalogue) if wish else ()
-        demand = JobInCell(
-            job, self.target, site, gpus, wish, native.resources, native.parallel_env, unfit, native.owner_options
-        )
-        placed = place(demand)
+        cards = (each.card for each in gpus.offers.values())
+        gpu_filter = fit.resolve(job.gpu, self._catalogue, cards) if job.gpu else None
+        unfit = fit.unfit_device_names(gpu_filter, self._catalogue) if gpu_filter else ()
+        in_cell = JobInCell(job, self.target, site, gpus, gpu_filter, native, unfit)
+        placed = place(in_cell)
         where = {
             "cell": cell_of(self.host),
             "cluster": site.cluster,
@@ -123,10 +120,10 @@ class GridEngineBackend(BackendOnHosts):
             "has_gpus": job.gpu is not None,
             "waits": bool(parents or job.after_native),
             "needs": [each.for_runner() for each in parents if each.needs_success],
-            "join": submission.joining_options(demand, placed),
+            "join": submission.joining_options(in_cell, placed),
         }
         handle = self._new_handle(job, token, where)
-        plan, found = submission.build(demand, placed, native, parents, handle, Launcher.on(self.host))
+        plan, found = submission.build(in_cell, placed, parents, handle, Launcher.on(self.host))
         return forms.with_forms(plan, job, found, self._memory, self.target)
 
     def _plan_verbatim(self, job: Job, token: str) -> Plan:
@@ -168,14 +165,12 @@ class GridEngineBackend(BackendOnHosts):
         cell, printed, parts = self._commands(plan.handle), list[str](), list[str]()
 
         def run(command: Sequence[str]) -> list[str]:
-            call = [
-                re.sub(submission.EARLIER_JOB, lambda found: printed[int(found[1]) - 1], word)
-                if before == "-hold_jid" or command[0] in ("qdel", "qrls")
-                else word
-                for before, word in zip(("", *command), command, strict=False)
-            ]
+            call = list(command)
+            for at, (before, word) in enumerate(pairwise(command), 1):
+                if before == "-hold_jid" or command[0] in ("qdel", "qrls"):
+                    call[at] = re.sub(submission.EARLIER_JOB, lambda found: printed[int(found[1]) - 1], word)
             if call[0] == "qsub":
-                printed.append(self._submit(cell, call, call[call.index("-N") + 1], plan))
+                printed.append(self._submit(cell, call, plan))
                 parts.extend(printed[-1:] if _is_part(call) else [])
             elif call[0] != "qrsh" and (reply := cell.answered(call)[0])["code"] != 0:
                 raise Error(f"Grid Engine took the job, and then refused `{call[0]}`: {complaint(reply)}")
@@ -196,7 +191,9 @@ class GridEngineBackend(BackendOnHosts):
     def start(self, plan: Plan, warn: Warn) -> tuple[str, ...]:
         return tuple(self._carry_out(plan, warn)[0])
 
-    def _submit(self, cell: Commands, call: list[str], name: str, plan: Plan) -> str:
+    def _submit(self, cell: Commands, call: list[str], plan: Plan) -> str:
+        name = call[call.index("-N") + 1]
+
         def find() -> str | None:
             described = parse_details(cell.answered(["qstat", "-j", name])[0]["out"])
             return described[0]["job_number"] if described else None

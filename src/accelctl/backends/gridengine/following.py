@@ -13,6 +13,8 @@ from accelctl.runner.task import verdicts
 
 #: Each row with the number of the part that it belongs to, or None for a gate.
 Rows = list[tuple[int | None, Row]]
+#: Ids in one command, which keeps a line within what the system allows.
+_BATCH = 1000
 
 
 def rows_by_token(rows: Sequence[Row], handles: Sequence[Handle] = ()) -> dict[str, Rows]:
@@ -36,14 +38,13 @@ def _meaning(row: Row, handle: Handle) -> QueueState:
         return QueueState("running", "it is suspended", "suspended")
     if handle.place["has_gpus"]:
         # Its own record says when it has its cards.
-        return QueueState(
-            "pending", f"starting on {row.host}, or waiting there for GPUs that other processes are using"
-        )
+        reason = f"starting on {row.host}, or waiting there for GPUs that other processes are using"
+        return QueueState("pending", reason)
     return QueueState("running")
 
 
-def observation(handle: Handle, rows: Rows) -> Observation:
-    layout = arrays.layout_of(handle)
+def _observation(handle: Handle, rows: Rows) -> Observation:
+    layout = arrays.Layout.of(handle)
     parts = [(part, row) for part, row in rows if part is not None]
     states = tuple(
         _meaning(row, handle)._replace(
@@ -62,12 +63,8 @@ def live_ids(handle: Handle, task: int | None, rows: Rows) -> list[str]:
     if task is None:
         # The later ones first, or the end of one would start the next.
         return sorted({row.job_id for _, row in rows}, key=int, reverse=True)
-    wanted, task_id = arrays.layout_of(handle).locate(task)
+    wanted, task_id = arrays.Layout.of(handle).locate(task)
     return [f"{row.job_id}.{task_id}" for part, row in rows if part == wanted and task_id in row.task_ids]
-
-
-#: Ids in one command, which keeps a line within what the system allows.
-_BATCH = 1000
 
 
 def _delete(cell: Commands, ids: Sequence[str]) -> None:
@@ -87,7 +84,7 @@ def _fail_errors(cell: Commands, handles: Sequence[Handle], rows: Mapping[str, R
     if not broken:
         return
     details = {each["job_number"]: each for each in _describe(cell, sorted({row.job_id for _, _, row in broken}))}
-    layouts = {token: arrays.layout_of(each) for token, each in {each.token: each for each, _, _ in broken}.items()}
+    layouts = {token: arrays.Layout.of(each) for token, each in {each.token: each for each, _, _ in broken}.items()}
     for handle, part, row in broken:
         if part is not None:
             cause = jobs.error_cause(details.get(row.job_id, {}), next(iter(row.task_ids), None))
@@ -131,7 +128,7 @@ def observe(cell: Commands, handles: Sequence[Handle]) -> dict[str, Observation]
     rows = rows_by_token(jobs.parse_rows(cell.list_jobs()), handles)
     _fail_errors(cell, handles, rows)
     _drop_doomed(cell, handles, rows)
-    found = {each.token: observation(each, rows[each.token]) for each in handles if each.token in rows}
+    found = {each.token: _observation(each, rows[each.token]) for each in handles if each.token in rows}
     missing = [each for each in handles if each.token not in rows]
     return {**found, **_unlisted(cell, missing)} if missing else found
 
@@ -140,6 +137,5 @@ def cancel(cell: Commands, wanted: Sequence[tuple[Handle, int | None]]) -> None:
     """By label, not by a stored id, which may since have gone to another job. A renamed one heeds its stop file."""
     rows = rows_by_token(jobs.parse_rows(cell.list_jobs()))
     ids = [each for handle, task in wanted for each in live_ids(handle, task, rows.get(handle.token, []))]
-    _delete(
-        cell, ids + [jobs.label_pattern(each.token) for each, task in wanted if task is None and each.token not in rows]
-    )
+    unlisted = [jobs.label_pattern(each.token) for each, task in wanted if task is None and each.token not in rows]
+    _delete(cell, ids + unlisted)

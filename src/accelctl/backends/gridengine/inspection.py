@@ -47,6 +47,8 @@ _NEVER = (
     ("permission|project|access", "not-allowed", "You or its project may not use the queues that fit it", "elsewhere"),
     ("", "nothing-fits", "No host in its queues can meet its request", "with another request"),
 )
+_LIMIT_ENFORCED, _KILLED = "37", "100"
+_SIGNALS = range(129, 160)
 
 
 def _remarks(verification: str) -> list[str]:
@@ -59,9 +61,8 @@ def _held(row: Row, fields: Fields) -> Finding:
     awaited = [value for key, value in fields.items() if re.fullmatch(r"(jid|ja_ad)_predecessor_list", key)]
     if awaited:
         evidence = (f"Grid Engine holds it for {', '.join(awaited)}",)
-        return Finding(
-            "waiting-for-parent", "info", f"It waits for another job to end. {_WILL_HELP}", evidence=evidence
-        )
+        message = f"It waits for another job to end. {_WILL_HELP}"
+        return Finding("waiting-for-parent", "info", message, evidence=evidence)
     return Finding("held", "error", f"It is on hold. {_NO_HELP}", f"qrls {row.job_id}")
 
 
@@ -74,11 +75,8 @@ def _for_now(fields: Fields, verification: str, is_at_task_limit: bool) -> Findi
     remarks = _remarks(verification)
     said, evidence = "\n".join(remarks), tuple(remarks[:_SHOWN])
     if "execution time not reached" in fields.get("scheduling_info", ""):
-        return Finding(
-            "waiting-for-time",
-            "info",
-            f"It may not start before {fields.get('execution_time', 'a set time')}. {_WILL_HELP}",
-        )
+        meaning = f"It may not start before {fields.get('execution_time', 'a set time')}."
+        return Finding("waiting-for-time", "info", f"{meaning} {_WILL_HELP}")
     if is_at_task_limit:
         meaning = "As many of its tasks are running as it allows at once."
         return Finding("waiting-for-tasks", "info", f"{meaning} {_WILL_HELP}")
@@ -107,10 +105,6 @@ def explain(row: Row, fields: Fields, if_empty: str, as_it_is: str, running: int
     return _for_now(fields, as_it_is, limit.isdecimal() and 0 < int(limit) <= running)
 
 
-_LIMIT_ENFORCED, _KILLED = "37", "100"
-_SIGNALS = range(129, 160)
-
-
 def asked_for(fields: Fields, site: Cell, gpus: Gpus) -> Job:
     requests = parse_values(fields.get("hard_resource_list", ""))
     found = re.search(r"range: ([0-9]{1,9})", fields.get("parallel_environment", ""))
@@ -118,9 +112,8 @@ def asked_for(fields: Fields, site: Cell, gpus: Gpus) -> Job:
 
     def total(name: str) -> float:
         resource = site.complexes[name]
-        return (parse_amount(requests.get(name, "")) or 0) * (
-            slots if resource.consumable == "YES" or is_limit(resource) else 1
-        )
+        amount = parse_amount(requests.get(name, "")) or 0
+        return amount * slots if resource.consumable == "YES" or is_limit(resource) else amount
 
     number = whole(total(gpus.counter.name)) if gpus.counter else 0
     models = requests.get(gpus.model.name, "") if gpus.model else ""

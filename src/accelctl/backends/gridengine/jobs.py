@@ -8,6 +8,8 @@ from accelctl.backends.gridengine.syntax import xml_elements
 from accelctl.runner.store import ranges
 
 _LABEL = re.compile(r"\.accelctl-([0-9a-f]+)-(?:([0-9]{1,9})|gate[0-9]+)\Z")
+Fields = Mapping[str, str]
+_TASKS = re.compile(r"(?:[0-9]{1,10}(?:-[0-9]{1,10}(?::[1-9][0-9]{0,9})?)?(?:,|$))+")
 
 
 def plain_name(name: str) -> str:
@@ -28,11 +30,6 @@ def read_label(name: str) -> tuple[str, int | None] | None:
     """The token and the part, which is None for a gate."""
     found = _LABEL.search(name)
     return (found[1], int(found[2]) if found[2] else None) if found else None
-
-
-Fields = Mapping[str, str]
-
-_TASKS = re.compile(r"(?:[0-9]{1,10}(?:-[0-9]{1,10}(?::[1-9][0-9]{0,9})?)?(?:,|$))+")
 
 
 class Row(NamedTuple):

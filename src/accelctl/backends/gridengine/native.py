@@ -35,7 +35,7 @@ _PASSED = {
     "-pe": 2,
     "-g": 1,
 }
-#: These say whose job it is.
+#: These say whose job it is, so every helper job needs them too.
 _OWNER = ("-g", "-A", "-jc", "-ac")
 
 
@@ -44,6 +44,7 @@ class Native(NamedTuple):
     words: tuple[str, ...] = ()
     #: The hard requests, by the resource's full name.
     resources: Mapping[str, str] = {}
+    #: One that the user names need not keep the job on one host.
     parallel_env: str | None = None
     slots: int | None = None
     owner_options: tuple[str, ...] = ()

@@ -1,11 +1,11 @@
-"""Writes the exact commands and scripts that submit a job. Pure."""
+"""Writes the exact commands and scripts that submit a job, placed by us or by fsl_sub.yml. Pure."""
 
 import os
 import re
 from collections.abc import Iterator, Sequence
 
 from accelctl.backends.base import runner_spec
-from accelctl.backends.gridengine import arrays, jobs
+from accelctl.backends.gridengine import arrays
 from accelctl.backends.gridengine.jobs import label, label_pattern, plain_name
 from accelctl.backends.gridengine.native import Native
 from accelctl.backends.gridengine.placement.choice import Placement, default_time, place
@@ -16,33 +16,6 @@ from accelctl.model.errors import BadInput, Unsatisfiable, did_you_mean
 from accelctl.model.job import Job, NativeDependency
 from accelctl.model.plan import Form, Handle, Parent, Plan, Rejection, refusal
 from accelctl.runner.spec import Spec
-
-
-def queue_options(job: Job) -> list[str]:
-    return [*(["-q", job.queue] if job.queue else []), *(["-P", job.account] if job.account else [])]
-
-
-def build_verbatim(job: Job, handle: Handle, launcher: Launcher) -> tuple[Plan, list[Form]]:
-    """`job.native` is a list of qsub's words. The site's sge_request holds, as it does for the site's own jobs."""
-    layout = arrays.layout_of(handle)
-    if layout.gaps:
-        raise BadInput(f"Grid Engine takes one range of tasks, such as 2-10:2, and {job.tasks} is not that.")
-    options = [*queue_options(job), *job.native, "-hard", *(["-l", f"h_rt={job.time_limit}"] if job.time_limit else [])]
-    for flag, kinds in (("-hold_jid", ("any", "ok")), ("-hold_jid_ad", ("each",))):
-        if holds := native_holds(job.after_native, *kinds):
-            options += [flag, ",".join(holds)]
-    options += [*array_options(job, layout, 0), "-N", jobs.label(job.name, handle.token, 0)]
-    command = ("qsub", *options, "-notify", "-wd", "/", *batch_options(job, handle.run_dir, 0))
-    own_limit = job.time_limit and with_lead(job.time_limit)
-    spec: Spec = {
-        **runner_spec(job, (), GRACE, own_limit),
-        "unfit_gpus": [],
-        "gridengine": {"deadlines": {}, "after_native": [], "inherits_env": job.inherits_env},
-    }
-    scripts = {script_name(0): launcher.task_script("gridengine", handle.run_dir)}
-    choice = f"in {job.queue or 'any queue'}, as fsl_sub.yml says"
-    return Plan(handle, "", False, spec, scripts=scripts), [Form("verbatim", (command,), choice)]
-
 
 #: Stands in a later command for the id that the Nth qsub printed.
 EARLIER_JOB = r"QSUB_([0-9]+)"
@@ -56,26 +29,26 @@ _HELPER_TIME = 60
 _MOST_ALONE = 4
 
 
-def _project_options(demand: JobInCell) -> list[str]:
+def _project_options(in_cell: JobInCell) -> list[str]:
     """Where a site has no projects, an account is only a label for its accounting."""
-    account, projects = demand.job.account, demand.site.projects
+    account, projects = in_cell.job.account, in_cell.site.projects
     if account and projects and account not in projects:
         raise BadInput(f"unknown project {account!r}.{did_you_mean(account, projects)} `qconf -sprjl` lists them.")
     named = ["-P" if projects else "-A", account] if account else []
-    return ["-clear", *demand.site.kept_defaults, *named, *demand.owner_options]
+    return ["-clear", *in_cell.site.kept_defaults, *named, *in_cell.native.owner_options]
 
 
-def _run_time(demand: JobInCell, placed: Placement) -> int | None:
+def _run_time(in_cell: JobInCell, placed: Placement) -> int | None:
     """What to ask for as h_rt: the job's own time, and time to start and end it."""
-    job, site = demand.job, demand.site
+    job, site = in_cell.job, in_cell.site
     if job.time_limit:
         checks = sum(each.kind != "any" for each in job.after_native) * (site.accounting_delay or 0)
         return min(job.time_limit + _GPU_PATIENCE + 2 * _LEAD + checks, placed.time_limit or 2**31)
-    if usual := default_time(demand, placed.time_limit):
+    if usual := default_time(in_cell, placed.time_limit):
         return usual
     if "h_rt" in site.complexes and site.complexes["h_rt"].requestable == "FORCED":
         if placed.time_limit is None:
-            raise refusal(demand.target.name, [Rejection("Grid Engine", "takes only jobs with a time limit (--time)")])
+            raise refusal(in_cell.target.name, [Rejection("Grid Engine", "takes only jobs with a time limit (--time)")])
         return placed.time_limit
     return None
 
@@ -84,8 +57,8 @@ def with_lead(seconds: int) -> int:
     return max(seconds - min(_LEAD, seconds // 2), 1)
 
 
-def _resource_options(demand: JobInCell, placed: Placement) -> list[str]:
-    run_time = _run_time(demand, placed)
+def _resource_options(in_cell: JobInCell, placed: Placement) -> list[str]:
+    run_time = _run_time(in_cell, placed)
     requests = {**placed.resources, **({"h_rt": run_time} if run_time else {})}
     options = _option("-q", placed.queues)
     if requests:
@@ -97,39 +70,38 @@ def _resource_options(demand: JobInCell, placed: Placement) -> list[str]:
     return options
 
 
-def _checking_options(demand: JobInCell, placed: Placement) -> list[str]:
+def _checking_options(in_cell: JobInCell, placed: Placement) -> list[str]:
     """Grid Engine checks what placement cannot: quotas and the user's own requests. It is wrong about load values."""
-    names = {*placed.resources, *demand.resources} - {"hostname", "h_stack", "s_stack"}
+    names = {*placed.resources, *in_cell.native.resources} - {"hostname", "h_stack", "s_stack"}
     stated = frozenset[str]().union(*(each.stated for each in placed.instances))
     has_load_values = any(re.match(r"(m_)?(mem|swap|virtual)_|arch$|num_proc$|m_", name) for name in names - stated)
-    is_needed = demand.site.has_quotas or demand.resources
+    is_needed = in_cell.site.has_quotas or in_cell.native.resources
     return ["-w", "e"] if is_needed and not has_load_values else []
 
 
-def _helper_options(demand: JobInCell, placed: Placement) -> list[str]:
+def _helper_options(in_cell: JobInCell, placed: Placement) -> list[str]:
     """For a job of ours that does next to nothing, and so should wait for no GPU."""
-    small = demand._replace(
-        job=Job("helper", "/", time_limit=_HELPER_TIME, account=demand.job.account, spot=True),
-        wish=None,
-        resources={},
-        parallel_env=None,
+    small = in_cell._replace(
+        job=Job("helper", "/", time_limit=_HELPER_TIME, account=in_cell.job.account, spot=True),
+        gpu_filter=None,
+        native=Native(),
     )
     try:
         return _resource_options(small, place(small))
     except Unsatisfiable:
-        return _resource_options(demand, placed)
+        return _resource_options(in_cell, placed)
 
 
-def joining_options(demand: JobInCell, placed: Placement) -> list[str]:
+def joining_options(in_cell: JobInCell, placed: Placement) -> list[str]:
     """For a second, small job beside this one."""
-    memory = {name: value for name, value in placed.resources.items() if demand.site.complexes[name].kind == "MEMORY"}
+    memory = {name: value for name, value in placed.resources.items() if in_cell.site.complexes[name].kind == "MEMORY"}
     beside = placed._replace(
         queues=tuple(dict.fromkeys(each.queue for each in placed.instances)),
         resources=memory,
         parallel_env=None,
         preferred=(),
     )
-    return [*_project_options(demand), *_resource_options(demand, beside)]
+    return [*_project_options(in_cell), *_resource_options(in_cell, beside)]
 
 
 def _reference(parent: Handle, part: int, parts: int) -> str:
@@ -163,23 +135,23 @@ class _Commands:
 
 
 def _holds(
-    demand: JobInCell, placed: Placement, parents: Sequence[Parent], handle: Handle, out: _Commands
+    in_cell: JobInCell, placed: Placement, parents: Sequence[Parent], handle: Handle, out: _Commands
 ) -> list[str]:
     """Grid Engine waits only for whole jobs. For one task, a gate stands between: an array of just that task."""
-    holds = native_holds(demand.job.after_native, "any", "ok")
+    holds = native_holds(in_cell.job.after_native, "any", "ok")
     for number, parent in enumerate(parents):
         theirs = parent.handle
         if any(theirs.place[key] != handle.place[key] for key in ("cell", "cluster")):
             raise BadInput(f"{parent.id} is on another cluster. Use `accelctl wait {parent.id}` first.")
-        layout = arrays.layout_of(theirs)
+        layout = arrays.Layout.of(theirs)
         if parent.task is None or len(layout.tasks) < 2:
             holds += [_reference(theirs, part, layout.parts) for part in range(layout.parts)]
             continue
         part, task_id = layout.locate(parent.task)
         gate = out.qsub(
-            *_project_options(demand),
-            *("-terse", "-N", label(demand.job.name, handle.token, f"gate{number}")),
-            *_helper_options(demand, placed),
+            *_project_options(in_cell),
+            *("-terse", "-N", label(in_cell.job.name, handle.token, f"gate{number}")),
+            *_helper_options(in_cell, placed),
             *("-h", "-t", arrays.written(layout.ids(part)), "-hold_jid_ad", _reference(theirs, part, layout.parts)),
             *("-wd", "/", "-o", os.devnull, "-j", "y", "-b", "y", "-shell", "n", "/bin/true"),
         )
@@ -209,16 +181,16 @@ def batch_options(job: Job, run_dir: str, part: int) -> list[str]:
     return [*options, "-b", "n", "-S", "/bin/sh", "-C", "", os.path.join(run_dir, script_name(part))]
 
 
-def _check(demand: JobInCell, layout: arrays.Layout) -> None:
-    job, site, kinds = demand.job, demand.site, {each.kind for each in demand.job.after_native}
+def _check(in_cell: JobInCell, layout: arrays.Layout) -> None:
+    job, site, kinds = in_cell.job, in_cell.site, {each.kind for each in in_cell.job.after_native}
     if "each" in kinds and (not layout.tasks or layout.size):
         raise BadInput("a task-by-task hold needs an array that Grid Engine can number as it is, from 1 or above.")
     if "ok" in kinds and site.accounting_delay is None:
         reason = "keeps no accounting, so the success of a job that accelctl did not submit cannot be known"
-        raise refusal(demand.target.name, [Rejection("Grid Engine", reason)])
+        raise refusal(in_cell.target.name, [Rejection("Grid Engine", reason)])
     if job.retry_on_timeout and job.retries and not site.may_reschedule:
         reason = "lets no job ask to be started again (FORBID_RESCHEDULE), which --retry-on timeout needs"
-        raise refusal(demand.target.name, [Rejection("Grid Engine", reason)])
+        raise refusal(in_cell.target.name, [Rejection("Grid Engine", reason)])
 
 
 def _deadlines(placed: Placement, run_time: int | None) -> dict[str, int | None]:
@@ -232,8 +204,8 @@ def _deadlines(placed: Placement, run_time: int | None) -> dict[str, int | None]
     return found
 
 
-def _spec(demand: JobInCell, placed: Placement, parents: Sequence[Parent]) -> Spec:
-    job, site, run_time = demand.job, demand.site, _run_time(demand, placed)
+def _spec(in_cell: JobInCell, placed: Placement, parents: Sequence[Parent]) -> Spec:
+    job, site, run_time = in_cell.job, in_cell.site, _run_time(in_cell, placed)
     own_limit = None
     if job.warning or job.time_limit:
         most = run_time or placed.time_limit
@@ -243,32 +215,30 @@ def _spec(demand: JobInCell, placed: Placement, parents: Sequence[Parent]) -> Sp
         "deadlines": _deadlines(placed, run_time),
         "after_native": [each for each in job.after_native if each.kind != "any" and site.accounting_delay],
         "accounting_delay": site.accounting_delay,
-        "gpu_resource": demand.gpus.counter and demand.gpus.counter.name,
+        "gpu_resource": in_cell.gpus.counter and in_cell.gpus.counter.name,
         "gpu_patience": _GPU_PATIENCE if site.may_reschedule and not job.interactive else None,
         "inherits_env": job.inherits_env,
-        "lock_dir": demand.target.lock_dir,
-        "least_gpu_memory_mb": least_reported_mb(demand.wish) if demand.wish else 0,
+        "lock_dir": in_cell.target.lock_dir,
+        "least_gpu_memory_mb": least_reported_mb(in_cell.gpu_filter) if in_cell.gpu_filter else 0,
         "whole_cards": any(not card.mig_profile for card in placed.cards),
         "mig_profiles": [card.mig_profile for card in placed.cards if card.mig_profile],
     }
     spec: Spec = {
         **runner_spec(job, parents, GRACE, own_limit),
-        "unfit_gpus": list(demand.unfit_gpus),
+        "unfit_gpus": list(in_cell.unfit_gpus),
         "gridengine": ours,
     }
-    if demand.wish:  # even a card that seems known may be a guess from a name
+    if in_cell.gpu_filter:  # even a card that seems known may be a guess from a name
         spec["gpu_check"] = {"cluster": site.cluster}
     return spec
 
 
-def _commands(
-    demand: JobInCell, placed: Placement, native: Native, parents: Sequence[Parent], handle: Handle
-) -> _Commands:
-    job, out, layout = demand.job, _Commands(), arrays.layout_of(handle)
-    holds = _holds(demand, placed, parents, handle, out)
+def _commands(in_cell: JobInCell, placed: Placement, parents: Sequence[Parent], handle: Handle) -> _Commands:
+    job, out, layout = in_cell.job, _Commands(), arrays.Layout.of(handle)
+    holds = _holds(in_cell, placed, parents, handle, out)
     limit = job.array and job.array.limit
-    common = [*_project_options(demand), *_checking_options(demand, placed), *native.words]
-    common += [*_resource_options(demand, placed), "-notify", "-wd", "/"]
+    common = [*_project_options(in_cell), *_checking_options(in_cell, placed), *in_cell.native.words]
+    common += [*_resource_options(in_cell, placed), "-notify", "-wd", "/"]
     by_task = _option("-hold_jid_ad", native_holds(job.after_native, "each"))
     submitted: list[str] = []
     for part in range(layout.parts):
@@ -283,7 +253,7 @@ def _commands(
         options += [*array_options(job, layout, part), *(["-h"] if layout.starts_held else [])]
         submitted.append(out.qsub(*options, *batch_options(job, handle.run_dir, part)))
     if layout.starts_held:
-        out.release(submitted, layout.gaps, stay_held="-h" in native.words)
+        out.release(submitted, layout.gaps, stay_held="-h" in in_cell.native.words)
     return out
 
 
@@ -303,22 +273,21 @@ def _variants(placed: Placement) -> Iterator[tuple[str, Placement]]:
 
 
 def build(
-    demand: JobInCell, placed: Placement, native: Native, parents: Sequence[Parent], handle: Handle, launcher: Launcher
+    in_cell: JobInCell, placed: Placement, parents: Sequence[Parent], handle: Handle, launcher: Launcher
 ) -> tuple[Plan, list[Form]]:
     """Gives the plan, and the forms that it can take."""
-    layout, job = arrays.layout_of(handle), demand.job
-    _check(demand, layout)
+    layout, job = arrays.Layout.of(handle), in_cell.job
+    _check(in_cell, layout)
     scripts = {
         script_name(part): launcher.task_script("gridengine", handle.run_dir, layout.offset(part))
         for part in range(layout.parts)
     }
-    subject = (
-        f"{demand.site.cluster}|{'qrsh' if job.interactive else 'qsub'}|{bool(job.gpu)}|{bool(placed.rounded_memory)}"
-    )
+    program = "qrsh" if job.interactive else "qsub"
+    subject = f"{in_cell.site.cluster}|{program}|{bool(job.gpu)}|{bool(placed.rounded_memory)}"
     forms = [
         Form(
             key=f"{subject}|{key}",
-            commands=tuple(_commands(demand, variant, native, parents, handle).all),
+            commands=tuple(_commands(in_cell, variant, parents, handle).all),
             choice=placed.choice,
             starts_now=placed.starts_now,
             warnings=placed.warnings,
@@ -327,4 +296,29 @@ def build(
         )
         for key, variant in _variants(placed)
     ]
-    return Plan(handle, "", False, _spec(demand, placed, parents), placed.rejected, scripts=scripts), forms
+    return Plan(handle, "", False, _spec(in_cell, placed, parents), placed.rejected, scripts=scripts), forms
+
+
+def queue_options(job: Job) -> list[str]:
+    return [*(["-q", job.queue] if job.queue else []), *(["-P", job.account] if job.account else [])]
+
+
+def build_verbatim(job: Job, handle: Handle, launcher: Launcher) -> tuple[Plan, list[Form]]:
+    """`job.native` is a list of qsub's words. The site's sge_request holds, as it does for the site's own jobs."""
+    layout = arrays.Layout.of(handle)
+    if layout.gaps:
+        raise BadInput(f"Grid Engine takes one range of tasks, such as 2-10:2, and {job.tasks} is not that.")
+    options = [*queue_options(job), *job.native, "-hard", *(["-l", f"h_rt={job.time_limit}"] if job.time_limit else [])]
+    for flag, kinds in (("-hold_jid", ("any", "ok")), ("-hold_jid_ad", ("each",))):
+        options += _option(flag, native_holds(job.after_native, *kinds))
+    options += [*array_options(job, layout, 0), "-N", label(job.name, handle.token, 0)]
+    command = ("qsub", *options, "-notify", "-wd", "/", *batch_options(job, handle.run_dir, 0))
+    own_limit = job.time_limit and with_lead(job.time_limit)
+    spec: Spec = {
+        **runner_spec(job, (), GRACE, own_limit),
+        "unfit_gpus": [],
+        "gridengine": {"deadlines": {}, "after_native": [], "inherits_env": job.inherits_env},
+    }
+    scripts = {script_name(0): launcher.task_script("gridengine", handle.run_dir)}
+    choice = f"in {job.queue or 'any queue'}, as fsl_sub.yml says"
+    return Plan(handle, "", False, spec, scripts=scripts), [Form("verbatim", (command,), choice)]

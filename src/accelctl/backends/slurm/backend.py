@@ -10,7 +10,7 @@ from accelctl.backends import forms
 from accelctl.backends.base import BackendOnHosts, Call, Traits
 from accelctl.backends.forms import Reply, SiteMemory, complaint, recover_id
 from accelctl.backends.job_script import Launcher
-from accelctl.backends.slurm import arrays, commands, states, submission
+from accelctl.backends.slurm import commands, states, submission
 from accelctl.backends.slurm.commands import Cluster, Commands, was_refused
 from accelctl.backends.slurm.native import barred_nodes, read_native
 from accelctl.backends.slurm.placement import slurm_nodes, verbatim
@@ -40,19 +40,21 @@ def _cluster_of(handle: Handle) -> Cluster:
 
 
 def _gpu_checks(
-    wish: fit.GpuFilter | None, ways: Sequence[Placement], cluster: SlurmSite, models: catalogue.Catalogue
+    gpu_filter: fit.GpuFilter | None, ways: Sequence[Placement], cluster: SlurmSite, models: catalogue.Catalogue
 ) -> Spec:
     """Returns what the runner needs in order to check the cards that the job is given."""
-    checks: Spec = {"unfit_gpus": list(fit.unfit_device_names(wish, models)) if wish else []}
-    cards = {card for way in ways for card in way.cards}
-    if wish and (not cluster.counts_gpus or any(not card.models or fit.why_unfit(card, wish) for card in cards)):
-        queues = {name for way in ways for name in way.queues}
+    checks: Spec = {"unfit_gpus": list(fit.unfit_device_names(gpu_filter, models)) if gpu_filter else []}
+    cards = {card for way in ways for card in way.form.cards}
+    if gpu_filter and (
+        not cluster.counts_gpus or any(not card.models or fit.why_unfit(card, gpu_filter) for card in cards)
+    ):
+        queues = {name for way in ways for name in way.form.queues}
         nodes = {
             (node.features, node.partitions): node for node in cluster.nodes if queues.intersection(node.partitions)
         }
         checks["gpu_check"] = {
             "cluster": cluster.config.cluster,
-            "least_memory_mb": fit.least_reported_mb(wish),
+            "least_memory_mb": fit.least_reported_mb(gpu_filter),
             "is_uncounted": not cluster.counts_gpus,
             "may_have_none": not all(slurm_nodes.suggests_gpus(node, models) for node in nodes.values()),
         }
@@ -162,7 +164,7 @@ class SlurmBackend(BackendOnHosts):
                 # These are timed before the job has a partition, so it states the limit that it would get.
                 return self._plan_in(cluster, job._replace(time_limit=placed.ways[0].default_time), parents, token)
         where: dict[str, Any] = {"config": cluster.config, "cluster": config.cluster, "named_cluster": cluster.name}
-        where["part_size"] = arrays.part_size(job.tasks, config)
+        where["part_size"] = submission.part_size(job.tasks, config)
         handle = self._new_handle(job, token, where)
         plan, found = submission.build(job, parents, handle, placed, config, Launcher.on(self.host), checks)
         return forms.with_forms(plan, job, found, self._memory, self.target)
@@ -173,9 +175,9 @@ class SlurmBackend(BackendOnHosts):
             return place(self.target.name, job, read, read.nodes, {}, None, barred), {"unfit_gpus": []}
         nodes = slurm_nodes.with_assumed_gpus(read, self._catalogue, job)
         offers = slurm_nodes.offers_by_node(nodes, self._catalogue, read.seen_gpus)
-        wish = fit.resolve(job.gpu, self._catalogue, (offer.card for each in offers.values() for offer in each))
-        placed = place(self.target.name, job, read, nodes, offers, wish, barred)
-        return placed, _gpu_checks(wish, placed.ways, read, self._catalogue)
+        gpu_filter = fit.resolve(job.gpu, self._catalogue, (offer.card for each in offers.values() for offer in each))
+        placed = place(self.target.name, job, read, nodes, offers, gpu_filter, barred)
+        return placed, _gpu_checks(gpu_filter, placed.ways, read, self._catalogue)
 
     def _place_verbatim(self, cluster: Cluster, job: Job) -> tuple[Placements, site.SlurmConfig]:
         needs_nodes = job.gpu and (job.gpu.names != verbatim.ANY or self.target.add_gpu_memory)
@@ -218,12 +220,10 @@ class SlurmBackend(BackendOnHosts):
         taken = forms.first_taken("Slurm", plan, attempt)
         ids = [taken.result[0]]
         for command in taken.form.commands[1:]:
-            call = [
-                re.sub(submission.EARLIER_JOB, lambda found: ids[int(found[1]) - 1], word)
-                if word.startswith("--dependency=") or command[0] == "scontrol"
-                else word
-                for word in command
-            ]
+            call = list(command)
+            for at, word in enumerate(command):
+                if word.startswith("--dependency=") or command[0] == "scontrol":
+                    call[at] = re.sub(submission.EARLIER_JOB, lambda found: ids[int(found[1]) - 1], word)
             if call[0] == "sbatch":
                 ids.append(self._submit(slurm, call, plan, len(ids))[0])
             else:
@@ -270,26 +270,26 @@ class SlurmBackend(BackendOnHosts):
 
     def observe(self, handles: Sequence[Handle]) -> Mapping[str, Observation]:
         found: dict[str, Observation] = {}
-        for where in set(map(_cluster_of, handles)):
-            group = [handle for handle in handles if _cluster_of(handle) == where]
-            slurm = self._commands(group[0])
+        for cluster in set(map(_cluster_of, handles)):
+            group = [handle for handle in handles if _cluster_of(handle) == cluster]
+            slurm = Commands(self.host, cluster)
             rows = states.rows_by_token(slurm.list_jobs())
             found.update(
                 {each.token: states.observation(each, rows[each.token]) for each in group if each.token in rows}
             )
             if missing := [handle for handle in group if handle.token not in rows]:
                 # Clusters can share a home directory, and one knows nothing of another's jobs.
-                cluster = site.parse_config(slurm.ask(queries.CONFIG)[0]).cluster
+                name = site.parse_config(slurm.ask(queries.CONFIG)[0]).cluster
                 for handle in missing:
-                    if handle.place["cluster"] != cluster:
-                        reason = f"it is on the cluster {handle.place['cluster']}, and this is {cluster}"
+                    if handle.place["cluster"] != name:
+                        reason = f"it is on the cluster {handle.place['cluster']}, and this is {name}"
                         found[handle.token] = Observation.unknown(reason)
         return found
 
     def cancel(self, jobs: Sequence[tuple[Handle, int | None]]) -> None:
         for where in {_cluster_of(handle) for handle, _ in jobs}:
             group = [(handle, task) for handle, task in jobs if _cluster_of(handle) == where]
-            slurm = self._commands(group[0][0])
+            slurm = Commands(self.host, where)
             # Found by label, not by a stored id, which Slurm may since have given to another job.
             rows = states.rows_by_token(slurm.list_jobs())
             ids = [each for handle, task in group for each in states.live_ids(handle, task, rows.get(handle.token, []))]

@@ -1,4 +1,4 @@
-"""Calls Slurm's programs, with the environment variables that each may and may not see."""
+"""Calls Slurm's programs, each with the variables that it may see, and reads sbatch's variables into a job."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -52,17 +52,12 @@ _OPTIONS = {
     "SBATCH_WCKEY": "--wckey",
 }
 _MINUTES = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9})(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?")
-
-
-def environment_for_queries(variables: Mapping[str, str]) -> dict[str, str | None]:
-    """The changes to the environment after which nothing filters or reformats an answer."""
-    return {name: None for name in variables if name not in _IDENTITY and not name.startswith(("SGE_", "JOB_ID"))}
-
-
-def environment_for_submitting(variables: Mapping[str, str]) -> dict[str, str | None]:
-    """The changes to the environment for sbatch or srun. All else reaches them, and the job."""
-    dropped = [name for name in variables if name in _TAKEN_OVER or _OF_ENCLOSING_JOB.fullmatch(name)]
-    return dict.fromkeys((*dropped, *DEVICES))
+_HIDDEN = "Access/permission denied"
+_NO_SUCH_CLUSTER = re.compile(r"No cluster .* known by database|invalid entry for|can't be reached now")
+_NO_REPLY = re.compile(
+    r"(?i)timed out|zero bytes|connection|contact slurm|communication|message (send|receive|length)|unexpected m|"
+    r"socket error|endpoint|broken pipe|temporarily|standby|try again|please retry|protocol|header lengths"
+)
 
 
 def _time_limit(text: str) -> int | None:
@@ -129,14 +124,6 @@ def with_defaults(job: Job, variables: Mapping[str, str], target: Target) -> Job
     )
 
 
-_HIDDEN = "Access/permission denied"
-_NO_SUCH_CLUSTER = re.compile(r"No cluster .* known by database|invalid entry for|can't be reached now")
-_NO_REPLY = re.compile(
-    r"(?i)timed out|zero bytes|connection|contact slurm|communication|message (send|receive|length)|unexpected m|"
-    r"socket error|endpoint|broken pipe|temporarily|standby|try again|please retry|protocol|header lengths"
-)
-
-
 class Cluster(NamedTuple):
     """Which cluster the commands are for."""
 
@@ -167,13 +154,13 @@ class Commands:
     def __init__(self, host: Host, cluster: Cluster) -> None:
         self._host = host
         inherited = host.facts["variables"]
+        # Any of these could filter or reformat an answer.
+        unwanted = [name for name in inherited if name not in _IDENTITY and not name.startswith(("SGE_", "JOB_ID"))]
         #: The changes to the environment for every command but sbatch and srun.
-        self.changes = {
-            **environment_for_queries(inherited),
-            "SLURM_CONF": cluster.config,
-            "SLURM_CLUSTERS": cluster.name,
-        }
-        self._for_submitting = {**environment_for_submitting(inherited), "SLURM_CONF": cluster.config}
+        self.changes = {**dict.fromkeys(unwanted), "SLURM_CONF": cluster.config, "SLURM_CLUSTERS": cluster.name}
+        # All else reaches sbatch and srun, and so the job.
+        dropped = [name for name in inherited if name in _TAKEN_OVER or _OF_ENCLOSING_JOB.fullmatch(name)]
+        self._for_submitting = {**dict.fromkeys((*dropped, *DEVICES)), "SLURM_CONF": cluster.config}
 
     def submitting_changes(self, secrets: Sequence[str]) -> dict[str, str | None]:
         """The changes to the environment for sbatch or srun. Slurm keeps a job's, so it must not see the `secrets`."""

@@ -2,12 +2,13 @@
 
 import re
 
-from accelctl.backends.slurm import arrays
+from accelctl.backends.arrays import Layout
 from accelctl.backends.slurm.submission import LABEL_PATTERN
 from accelctl.backends.slurm.syntax.jobs import Row, meaning
 from accelctl.model import hostlist
 from accelctl.model.plan import Handle
 from accelctl.model.status import FINAL_STATES, Observation
+from accelctl.runner.store import ranges
 
 #: Each row with the number of the part that it belongs to.
 Rows = list[tuple[int, Row]]
@@ -31,17 +32,16 @@ def rows_by_token(rows: list[Row]) -> dict[str, Rows]:
 
 
 def observation(handle: Handle, rows: Rows) -> Observation:
-    layout = arrays.layout_of(handle)
-    states = tuple(
-        meaning(row.state, row.reason)._replace(
-            tasks=layout.tasks_at(part, row.indexes or layout.indexes(part)) if layout.tasks else None,
-            hosts=tuple(hostlist.expand(row.nodes)),
-        )
-        for part, row in rows
-    )
+    layout = Layout.of(handle)
+    states = []
+    for part, row in rows:
+        indexes = ranges.expand(row.indexes) if row.indexes else layout.ids(part)
+        tasks = layout.tasks_at(part, indexes) if layout.tasks else None
+        states.append(meaning(row.state, row.reason)._replace(tasks=tasks, hosts=tuple(hostlist.expand(row.nodes))))
     ids = {part: row.job_id for part, row in rows}
     still_held = layout.parts > 1 and any(row.reason.startswith("JobHeld") for _, row in rows)
-    return Observation(states, tuple(ids[part] for part in sorted(ids)), len(ids) == layout.parts and not still_held)
+    is_whole = len(ids) == layout.parts and not still_held
+    return Observation(tuple(states), tuple(ids[part] for part in sorted(ids)), is_whole)
 
 
 def live_ids(handle: Handle, task: int | None, rows: Rows) -> list[str]:
@@ -50,5 +50,5 @@ def live_ids(handle: Handle, task: int | None, rows: Rows) -> list[str]:
     if task is None:
         # Later parts first, or the end of one would start the next.
         return [job_id for _, job_id in sorted(live, reverse=True)]
-    wanted, index = arrays.layout_of(handle).locate(task)
+    wanted, index = Layout.of(handle).locate(task)
     return [f"{job_id}_{index}" for part, job_id in live if part == wanted]

@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Sequence
 
+from accelctl.backends.arrays import Layout
 from accelctl.backends.base import runner_spec
 from accelctl.backends.job_script import Launcher
-from accelctl.backends.slurm import arrays
 from accelctl.backends.slurm.native import Native, names_gpus, read_native
 from accelctl.backends.slurm.placement.choice import Placement, Placements
 from accelctl.backends.slurm.syntax.site import SlurmConfig
@@ -17,6 +17,7 @@ from accelctl.model.job import Job
 from accelctl.model.plan import Form, Handle, Parent, Plan, Rejection, refusal
 from accelctl.runner.schedulers.slurm.log import log_name
 from accelctl.runner.spec import Spec
+from accelctl.runner.store import ranges
 from accelctl.runner.store.rundir import NODE_SCRIPT
 
 #: Stands in a later command for the id that the Nth sbatch printed.
@@ -39,7 +40,7 @@ def _native_reference(parent: Parent, handle: Handle) -> str:
         raise BadInput(f"{parent.id} is on another cluster. Use `accelctl wait {parent.id}` first.")
     if parent.task is None:
         return ":".join(theirs.native_ids)
-    part, index = arrays.layout_of(theirs).locate(parent.task)
+    part, index = Layout.of(theirs).locate(parent.task)
     return f"{theirs.native_ids[part]}_{index}"
 
 
@@ -77,7 +78,7 @@ def _resource_options(job: Job, placed: Placement, native: Native, handle: Handl
         "mem": job.memory_mb and f"{job.memory_mb}M",
         "time": _minutes(job.time_limit or placed.lifted_time),
         "account": job.account,
-        "qos": placed.qos or job.qos,
+        "qos": placed.form.qos or job.qos,
         "chdir": job.workdir,
         "export": "ALL" if job.inherits_env else "NONE",
     }
@@ -100,7 +101,16 @@ def _error_pattern(job: Job) -> str | None:
     return pattern.replace("%", "%%").format(id="%A" if job.array else "%j", task="%a")
 
 
-def _check_array(target: str, layout: arrays.Layout, config: SlurmConfig) -> None:
+def part_size(tasks: str | None, config: SlurmConfig) -> int | None:
+    """Returns the size of an array's parts, or None if it needs no cutting. MaxArraySize caps the index."""
+    if tasks is None:
+        return None
+    numbers = ranges.expand(tasks)
+    most = min(config.max_array_size, config.max_array_tasks or config.max_array_size)
+    return None if numbers[-1] < config.max_array_size and len(numbers) <= most else most
+
+
+def _check_array(target: str, layout: Layout, config: SlurmConfig) -> None:
     if layout.tasks and config.max_array_size == 0:
         raise refusal(target, [Rejection("Slurm", "has arrays turned off (MaxArraySize=0)")])
     if len(layout.tasks) >= config.max_job_count:
@@ -127,7 +137,7 @@ def _script_name(handle: Handle, part: int) -> str:
 
 
 def _commands(job: Job, waits: list[str], handle: Handle, placed: Placement, native: Native) -> list[tuple[str, ...]]:
-    layout, resources = arrays.layout_of(handle), _resource_options(job, placed, native, handle)
+    layout, resources = Layout.of(handle), _resource_options(job, placed, native, handle)
     limit, errors = job.array and job.array.limit, _error_pattern(job)
     batch_options = ["--requeue" if job.retries else "--no-requeue", _log_option(handle.run_dir)]
     batch_options += [f"--error={errors}"] if errors else []
@@ -143,7 +153,7 @@ def _commands(job: Job, waits: list[str], handle: Handle, placed: Placement, nat
             commands.append(("srun", *options, "/bin/sh", script))
             continue
         if layout.tasks:
-            options.append(f"--array={layout.indexes(part)}" + (f"%{limit}" if limit else ""))
+            options.append(f"--array={ranges.fold(layout.ids(part))}" + (f"%{limit}" if limit else ""))
         if layout.parts > 1:
             options.append("--hold")  # until Slurm has taken every part
         commands.append(("sbatch", "--parsable", *options, *batch_options, script))
@@ -156,8 +166,9 @@ def _form_key(job: Job, handle: Handle, placed: Placement) -> str:
     """What a site may object to in a form, whatever the size of the job."""
     gres = placed.gres.rpartition(":")[0] if placed.gres else ""
     program = "srun" if job.interactive else "sbatch"
-    words = (handle.place["cluster"], program, ",".join(placed.partitions), gres, job.account, placed.qos or job.qos)
-    return "|".join(word or "" for word in (*words, placed.doubt))
+    qos, doubt = placed.form.qos or job.qos, placed.form.doubt
+    words = (handle.place["cluster"], program, ",".join(placed.partitions), gres, job.account, qos, doubt)
+    return "|".join(word or "" for word in words)
 
 
 def build(
@@ -170,31 +181,16 @@ def build(
     gpu_checks: Spec,
 ) -> tuple[Plan, list[Form]]:
     """Gives the plan, and the forms that it can take. `gpu_checks` are for the runner's spec."""
-    layout, native = arrays.layout_of(handle), read_native(job)
+    layout, native = Layout.of(handle), read_native(job)
     _check_array(handle.target, layout, config)
     waits = _waits(job, parents, handle, native)
     scripts = {NODE_SCRIPT: launcher.script("node", handle.run_dir)} if job.nodes > 1 else {}
     for part in range(layout.parts):
         scripts[_script_name(handle, part)] = launcher.task_script("slurm", handle.run_dir, layout.offset(part))
-
-    def form_of(way: Placement) -> Form:
-        return Form(
-            key=_form_key(job, handle, way),
-            commands=tuple(_commands(job, waits, handle, way, native)),
-            choice=way.choice,
-            starts_now=way.starts_now,
-            warnings=way.warnings,
-            cards=way.cards,
-            in_service=way.in_service,
-            queues=way.queues,
-            qos=way.qos,
-            rank=way.rank,
-            doubt=way.doubt,
-        )
-
     forms: dict[object, Form] = {}
-    for form in map(form_of, placed.ways):
-        forms.setdefault(form.commands, form)
+    for way in placed.ways:
+        commands = tuple(_commands(job, waits, handle, way, native))
+        forms.setdefault(commands, way.form._replace(key=_form_key(job, handle, way), commands=commands))
     spec: Spec = {**_timed_spec(job, parents, config), **gpu_checks, "slurm_writes_errors": bool(_error_pattern(job))}
     plan = Plan(handle, "", False, spec, placed.rejected, scripts=scripts)
     return plan._replace(advice=placed.advice, if_refused=placed.if_refused), list(forms.values())

@@ -55,23 +55,20 @@ class Placement(NamedTuple):
         return min((each.time_limit for each in self.instances if each.time_limit), default=None)
 
 
-def _requested(demand: JobInCell) -> list[Instance]:
-    site, wanted = demand.site, demand.job.queue
+def _requested(in_cell: JobInCell) -> list[Instance]:
+    site, wanted = in_cell.site, in_cell.job.queue
     if not wanted:
         return list(site.instances)
+
+    def is_on(instance: Instance, host: str) -> bool:
+        if host.startswith("@"):
+            return instance.name in (site.selected or ())
+        return any(fnmatchcase(known, host or "*") for known in (instance.host, instance.host.partition(".")[0]))
+
     found: dict[str, Instance] = {}
     for name in (each.strip() for each in wanted.split(",")):
         queue, _, host = name.partition("@")
-        matches = [
-            each
-            for each in site.instances
-            if fnmatchcase(each.queue, queue or "*")
-            and (
-                each.name in (site.selected or ())
-                if host.startswith("@")
-                else any(fnmatchcase(known, host or "*") for known in (each.host, each.host.partition(".")[0]))
-            )
-        ]
+        matches = [each for each in site.instances if fnmatchcase(each.queue, queue or "*") and is_on(each, host)]
         if not matches:
             instances = [each.name for each in site.instances] if host else []
             raise UnknownName("queue", name, (each.queue for each in site.instances), instances)
@@ -79,10 +76,10 @@ def _requested(demand: JobInCell) -> list[Instance]:
     return list(found.values())
 
 
-def default_time(demand: JobInCell, most: int | None) -> int | None:
+def default_time(in_cell: JobInCell, most: int | None) -> int | None:
     """The site's default limit, if the job is to keep it. `most` is what its queues allow."""
-    usual = int(demand.site.default_amounts.get("h_rt", 0))
-    if not usual or usual < (demand.job.expected_time or 0):
+    usual = int(in_cell.site.default_amounts.get("h_rt", 0))
+    if not usual or usual < (in_cell.job.expected_time or 0):
         return most if usual else None
     return min(usual, most or usual)
 
@@ -111,61 +108,58 @@ def gpu_share(number: int, slots: int, counter: Complex) -> str | None:
     return f"{Decimal(number * _SHARE_STEPS // slots) / _SHARE_STEPS:f}"
 
 
-def _is_per_slot(resource: Complex) -> bool:
-    return resource.consumable == "YES" or (resource.consumable == "NO" and is_limit(resource))
-
-
 def memory_share(memory_mb: int, slots: int, resource: Complex, most_mb: float = math.inf) -> int:
     """What to ask of the resource, in whole MiB. It is rounded up, unless the job would then need over `most_mb`."""
-    shares = slots if _is_per_slot(resource) else 1
+    is_per_slot = resource.consumable == "YES" or (resource.consumable == "NO" and is_limit(resource))
+    shares = slots if is_per_slot else 1
     share = math.ceil(memory_mb / shares)
     return share if share * shares <= most_mb else max(memory_mb // shares, 1)
 
 
-def _gpu_requests(chosen: list[Instance], demand: JobInCell, slots: int) -> dict[str, str]:
-    gpus, need = demand.gpus, demand.job.gpu
+def _gpu_requests(chosen: list[Instance], in_cell: JobInCell, slots: int) -> dict[str, str]:
+    gpus, request = in_cell.gpus, in_cell.job.gpu
     counter, model, requests = gpus.counter, gpus.model, {}
-    if need is None:
+    if request is None:
         return {counter.name: "0"} if counter and counter.default else {}
     if counter:
-        share = gpu_share(need.number, slots, counter)
+        share = gpu_share(request.number, slots, counter)
         if share is None:
-            reason = f"gives whole GPUs to each slot, so {slots} slots cannot share {need.number}; change --cpus"
-            raise refusal(demand.target.name, [Rejection(f"the resource {counter.name}", reason)])
+            reason = f"gives whole GPUs to each slot, so {slots} slots cannot share {request.number}; change --cpus"
+            raise refusal(in_cell.target.name, [Rejection(f"the resource {counter.name}", reason)])
         requests[counter.name] = share
     if gpus.switch and all(gpus.switch.name in each.flags for each in chosen):
         requests[gpus.switch.name] = "true" if gpus.switch.kind == "BOOL" else "1"
-    if model and model.name not in demand.resources:
+    if model and model.name not in in_cell.native.resources:
         labels = sorted({each.texts.get(model.name, "") for each in chosen})
         if all(re.fullmatch(r"[\w.+-]+", label) for label in labels):
             requests[model.name] = "|".join(labels)
     for name in sorted(gpus.model_flags.intersection(*(each.flags for each in chosen))):
-        if (flag := demand.site.complexes[name]).requestable != "NO" and name not in demand.resources:
+        if (flag := in_cell.site.complexes[name]).requestable != "NO" and name not in in_cell.native.resources:
             requests[name] = "true" if flag.kind == "BOOL" else "1"
     return requests
 
 
-def _memory_requests(chosen: list[Instance], demand: JobInCell, slots: int, warnings: list[str]) -> dict[str, int]:
+def _memory_requests(chosen: list[Instance], in_cell: JobInCell, slots: int, warnings: list[str]) -> dict[str, int]:
     """In MiB."""
-    site, memory = demand.site, demand.job.memory_mb
-    resources = memory_resources(site, demand.target, chosen)
+    site, memory = in_cell.site, in_cell.job.memory_mb
+    resources = memory_resources(site, in_cell.target, chosen)
 
     def share(total_mb: int, resource: Complex) -> int:
         most = min(each.capacity.get(resource.name, math.inf) for each in chosen) / MIB
         return memory_share(total_mb, slots, resource, most)
 
     if memory:
-        if twice := [each.name for each in resources if each.name in demand.resources]:
+        if twice := [each.name for each in resources if each.name in in_cell.native.resources]:
             raise BadInput(f"--native asks for {twice[0]}, and so does --mem. Leave one of them out.")
         # A default limit that is not booked would still kill a job that asks for more.
-        defaults = [site.complexes[name] for name in demand.defaults]
+        defaults = [site.complexes[name] for name in in_cell.defaults]
         limits = [each for each in defaults if is_memory(each) and is_limit(each)]
         resources += [
             each for each in limits if site.default_amounts.get(each.name, math.inf) < share(memory, each) * MIB
         ]
         return {each.name: share(memory, each) for each in resources}
     # Grid Engine takes a consumable limit's default of 0 as the limit, and kills the job at once.
-    stated = {*demand.resources, *demand.defaults}
+    stated = {*in_cell.native.resources, *in_cell.defaults}
     unset = [
         each
         for each in resources
@@ -177,32 +171,29 @@ def _memory_requests(chosen: list[Instance], demand: JobInCell, slots: int, warn
     return {each.name: share(most * slots, each) for each in unset}
 
 
-def _open_to_requests(demand: JobInCell, requests: Mapping[str, str]) -> list[Instance]:
+def _open_to_requests(in_cell: JobInCell, requests: Mapping[str, str]) -> list[Instance]:
     """The instances that the job's requests for GPUs do not rule out."""
-    counter, model = demand.gpus.counter, demand.gpus.model
-    flags = {
-        name
-        for name in requests
-        if name in demand.gpus.model_flags or demand.site.complexes[name] == demand.gpus.switch
-    }
+    gpus, complexes = in_cell.gpus, in_cell.site.complexes
+    counter, model = gpus.counter, gpus.model
+    flags = {name for name in requests if name in gpus.model_flags or complexes[name] == gpus.switch}
 
     def is_ruled_out(instance: Instance) -> bool:
-        if counter and demand.job.gpu and not instance.capacity.get(counter.name):
+        if counter and in_cell.job.gpu and not instance.capacity.get(counter.name):
             return counter.name not in instance.stated
         if not flags <= instance.flags:
             return True
         label = instance.texts.get(model.name, "").lower() if model else ""
         return bool(model and model.name in requests and label not in requests[model.name].lower().split("|"))
 
-    return [each for each in demand.site.instances if not is_ruled_out(each)]
+    return [each for each in in_cell.site.instances if not is_ruled_out(each)]
 
 
-def _must_avoid(instance: Instance, hosts: set[str], demand: JobInCell) -> bool:
+def _must_avoid(instance: Instance, hosts: set[str], in_cell: JobInCell) -> bool:
     """Whether the job would get the wrong GPU there, or take one that it has not asked for."""
-    if demand.job.gpu:
+    if in_cell.job.gpu:
         return instance.host not in hosts
-    switch = demand.gpus.switch
-    return instance.name in demand.gpus.slot_instances and not (switch and switch.requestable == "FORCED")
+    switch = in_cell.gpus.switch
+    return instance.name in in_cell.gpus.slot_instances and not (switch and switch.requestable == "FORCED")
 
 
 def _queue_names(chosen: list[Instance], possible: list[Instance]) -> tuple[str, ...]:
@@ -212,12 +203,14 @@ def _queue_names(chosen: list[Instance], possible: list[Instance]) -> tuple[str,
     return tuple(dict.fromkeys(each.name if each.queue in partial else each.queue for each in chosen))
 
 
-def _parallel_env(chosen: list[Instance], demand: JobInCell, slots: int) -> str:
+def _parallel_env(chosen: list[Instance], in_cell: JobInCell, slots: int) -> str:
     working = [each for each in chosen if each.in_service] or chosen
-    counts = Counter(name for each in working for name in fit.parallel_envs(each, demand, slots))
+    counts = Counter(name for each in working for name in fit.parallel_envs(each, in_cell, slots))
 
     def merit(name: str) -> tuple[bool, int, bool]:
-        is_for_others = other_purpose(name, demand.job.interactive) or (is_named_for_gpus(name) and not demand.job.gpu)
+        is_for_others = other_purpose(name, in_cell.job.interactive) or (
+            is_named_for_gpus(name) and not in_cell.job.gpu
+        )
         return not is_for_others, counts[name], bool(_USUAL_PARALLEL_ENVS.fullmatch(name))
 
     return max(counts, key=merit)
@@ -226,8 +219,8 @@ def _parallel_env(chosen: list[Instance], demand: JobInCell, slots: int) -> str:
 class _Narrowing:
     """The instances still in the running, and why each of the others is out."""
 
-    def __init__(self, demand: JobInCell) -> None:
-        faults = [(each, fit.why_unfit(each, demand)) for each in _requested(demand)]
+    def __init__(self, in_cell: JobInCell) -> None:
+        faults = [(each, fit.why_unfit(each, in_cell)) for each in _requested(in_cell)]
         self.chosen = [each for each, fault in faults if not fault]
         self.reasons = [(each, fault) for each, fault in faults if fault]
 
@@ -242,8 +235,8 @@ class _Narrowing:
             self.keep(is_better, reason)
 
 
-def _narrow(left: _Narrowing, demand: JobInCell) -> None:
-    job, arch = demand.job, demand.site.arch
+def _narrow(left: _Narrowing, in_cell: JobInCell) -> None:
+    job, arch = in_cell.job, in_cell.site.arch
     # The user's programs were built for the host that they submit from.
     if any(each.arch == arch for each in left.chosen):
         left.keep(lambda each: each.arch in (None, arch), f"another CPU architecture than {arch}")
@@ -261,8 +254,8 @@ def _narrow(left: _Narrowing, demand: JobInCell) -> None:
     if not job.spot:
         left.prefer(lambda each: not each.is_subordinate, "other jobs can suspend it there (--spot accepts that)")
     if not job.gpu:
-        left.prefer(lambda each: each.name not in demand.gpus.slot_instances, "each slot there is a GPU")
-        left.prefer(lambda each: each.host not in demand.gpus.offers, "kept for jobs that need GPUs")
+        left.prefer(lambda each: each.name not in in_cell.gpus.slot_instances, "each slot there is a GPU")
+        left.prefer(lambda each: each.host not in in_cell.gpus.offers, "kept for jobs that need GPUs")
     has_enough = job.expected_time and all((e.time_limit or math.inf) >= job.expected_time for e in left.chosen)
     if not job.time_limit and not has_enough:
         longest: dict[str, float] = {}
@@ -273,74 +266,74 @@ def _narrow(left: _Narrowing, demand: JobInCell) -> None:
         )
 
 
-def _narrow_to_one_model(left: _Narrowing, demand: JobInCell) -> None:
+def _narrow_to_one_model(left: _Narrowing, in_cell: JobInCell) -> None:
     """Where a model's flag must be asked for, a job can ask for only one: that with room, or with the most hosts."""
-    forced = {name for name in demand.gpus.model_flags if demand.site.complexes[name].requestable == "FORCED"}
-    if demand.job.gpu and forced:
+    forced = {name for name in in_cell.gpus.model_flags if in_cell.site.complexes[name].requestable == "FORCED"}
+    if in_cell.job.gpu and forced:
         counts = Counter(each.flags & forced for each in left.chosen)
-        free = {each.flags & forced for each in left.chosen if fit.has_room(each, demand, 1)}
+        free = {each.flags & forced for each in left.chosen if fit.has_room(each, in_cell, 1)}
         best = max(counts, key=lambda flags: (flags in free, counts[flags]))
         left.keep(lambda each: each.flags & forced == best, "a job can ask for only one model here")
 
 
-def _gpu_warnings(chosen: list[Instance], demand: JobInCell, slots: int) -> list[str]:
-    job, queues = demand.job, " or ".join(sorted({each.queue for each in chosen}))
-    if slots > demand.gpu_slots > 0:
+def _gpu_warnings(chosen: list[Instance], in_cell: JobInCell, slots: int) -> list[str]:
+    job, queues = in_cell.job, " or ".join(sorted({each.queue for each in chosen}))
+    if slots > in_cell.gpu_slots > 0:
         return [f"the site counts GPUs by slots, so with its {slots} slots in {queues} the job holds {slots} GPUs"]
-    if job.gpu or not job.queue or not all(map(demand.gpus.number_in, chosen)):
+    if job.gpu or not job.queue or not all(map(in_cell.gpus.number_in, chosen)):
         return []
     if job.keeps_gpus:
         return [f"the job asks for no GPU, so none in {queues} is checked or locked for it. To get one, add --gpu 1"]
     return [f"the job asks for no GPU, so it sees none in {queues}. To get one, add --gpu 1"]
 
 
-def _warnings(chosen: list[Instance], demand: JobInCell, slots: int) -> list[str]:
+def _warnings(chosen: list[Instance], in_cell: JobInCell, slots: int) -> list[str]:
     warnings = []
     if not any(each.in_service for each in chosen):
         warnings.append(f"all that fits ({_described(chosen)}) is disabled or down, so the job waits for it to return")
-    if not demand.job.spot and (yielding := sorted({each.queue for each in chosen if each.is_subordinate})):
+    if not in_cell.job.spot and (yielding := sorted({each.queue for each in chosen if each.is_subordinate})):
         warnings.append(f"other jobs can suspend it in {', '.join(yielding)}")
     queues = sorted({each.queue for each in chosen})
-    if len({each.queue for each in demand.site.instances}) > 1:
-        purposes = {name: other_purpose(name, demand.job.interactive) for name in queues}
+    if len({each.queue for each in in_cell.site.instances}) > 1:
+        purposes = {name: other_purpose(name, in_cell.job.interactive) for name in queues}
         warnings += [f"{name} is meant for {purpose}, by its name" for name, purpose in purposes.items() if purpose]
-    warnings += _gpu_warnings(chosen, demand, slots)
+    warnings += _gpu_warnings(chosen, in_cell, slots)
     limits = {each.queue: each.time_limit for each in chosen if each.time_limit}
-    if not demand.job.time_limit and (usual := default_time(demand, min(limits.values(), default=None))):
+    if not in_cell.job.time_limit and (usual := default_time(in_cell, min(limits.values(), default=None))):
         warnings.append(f"with no --time, Grid Engine ends the job after {format_duration(usual)}")
-    elif limits and not demand.job.time_limit:
+    elif limits and not in_cell.job.time_limit:
         listed = ", ".join(f"{format_duration(limit)} in {name}" for name, limit in limits.items())
         warnings.append(f"with no --time, Grid Engine ends the job after {listed}")
     return warnings
 
 
-def place(demand: JobInCell) -> Placement:
-    job, offers = demand.job, demand.gpus.offers
+def place(in_cell: JobInCell) -> Placement:
+    job, offers = in_cell.job, in_cell.gpus.offers
     if job.gpu and not offers:
         reason = "shows no GPUs; if `qconf -sc` has a consumable that counts them, name it in the setting gpu_resource"
-        raise refusal(demand.target.name, [Rejection("Grid Engine", reason)])
-    known = [each.name for each in demand.site.parallel_envs]
-    if demand.parallel_env and not any(fnmatchcase(name, demand.parallel_env) for name in known):
-        raise UnknownName("parallel environment", demand.parallel_env, known)
-    left = _Narrowing(demand)
+        raise refusal(in_cell.target.name, [Rejection("Grid Engine", reason)])
+    known = [each.name for each in in_cell.site.parallel_envs]
+    if in_cell.native.parallel_env and not any(fnmatchcase(name, in_cell.native.parallel_env) for name in known):
+        raise UnknownName("parallel environment", in_cell.native.parallel_env, known)
+    left = _Narrowing(in_cell)
     if not left.chosen and job.queue and job.gpu:
-        left = _Narrowing(demand := demand._replace(is_lenient=True))
+        left = _Narrowing(in_cell := in_cell._replace(is_lenient=True))
     if not left.chosen:
-        raise refusal(demand.target.name, _grouped(left.reasons) or [Rejection("Grid Engine", "lists no queue")])
-    _narrow(left, demand)
-    _narrow_to_one_model(left, demand)
-    slots = min(fit.slots_needed(each, demand) for each in [e for e in left.chosen if e.in_service] or left.chosen)
-    left.keep(lambda each: fit.slots_needed(each, demand) == slots, "its memory would need another number of slots")
-    parallel_env = _parallel_env(left.chosen, demand, slots) if fit.is_parallel(demand, slots) else None
+        raise refusal(in_cell.target.name, _grouped(left.reasons) or [Rejection("Grid Engine", "lists no queue")])
+    _narrow(left, in_cell)
+    _narrow_to_one_model(left, in_cell)
+    slots = min(fit.slots_needed(each, in_cell) for each in [e for e in left.chosen if e.in_service] or left.chosen)
+    left.keep(lambda each: fit.slots_needed(each, in_cell) == slots, "its memory would need another number of slots")
+    parallel_env = _parallel_env(left.chosen, in_cell, slots) if fit.is_parallel(in_cell, slots) else None
     if parallel_env:
         left.keep(lambda each: parallel_env in each.parallel_envs, f"no parallel environment {parallel_env}")
 
     chosen = left.chosen
-    warnings = _warnings(chosen, demand, slots)
-    for_gpus, memory = _gpu_requests(chosen, demand, slots), _memory_requests(chosen, demand, slots, warnings)
-    defaults = {name: value for name, value in demand.defaults.items() if name != "h_rt"}
+    warnings = _warnings(chosen, in_cell, slots)
+    for_gpus, memory = _gpu_requests(chosen, in_cell, slots), _memory_requests(chosen, in_cell, slots, warnings)
+    defaults = {name: value for name, value in in_cell.defaults.items() if name != "h_rt"}
     requests = {**defaults, **for_gpus, **{name: f"{amount}M" for name, amount in memory.items()}}
-    possible = _open_to_requests(demand, for_gpus)
+    possible = _open_to_requests(in_cell, for_gpus)
     hosts = {each.host for each in chosen}
     others = " or ".join(sorted({each.queue for each in possible} - {each.queue for each in chosen}))
     cards = tuple(dict.fromkeys(offers[each.host].card for each in chosen)) if job.gpu else ()
@@ -354,12 +347,12 @@ def place(demand: JobInCell) -> Placement:
         slots=slots,
         resources=requests,
         choice=f"{what} on {_described(chosen)}"
-        + (f", with {slots} slots for its memory" if slots > max(job.cpus or 1, demand.gpu_slots) else ""),
-        starts_now=any(fit.has_room(each, demand, slots) for each in chosen),
+        + (f", with {slots} slots for its memory" if slots > in_cell.least_slots else ""),
+        starts_now=any(fit.has_room(each, in_cell, slots) for each in chosen),
         rejected=tuple(_grouped(left.reasons)),
         warnings=tuple(warnings),
         cards=cards,
-        may_leave_out_queues=not job.queue and not any(_must_avoid(each, hosts, demand) for each in possible),
+        may_leave_out_queues=not job.queue and not any(_must_avoid(each, hosts, in_cell) for each in possible),
         warnings_without_queues=(f"the site lets no job name its queue, so it may run in {others}",) if others else (),
         rounded_memory={name: f"{math.ceil(amount / 1024)}G" for name, amount in memory.items()},
     )

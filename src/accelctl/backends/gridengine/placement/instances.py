@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from accelctl.backends.gridengine.native import Native
 from accelctl.backends.gridengine.placement.cell import Cell, Complex, Instance, memory_resources, whole
 from accelctl.backends.gridengine.placement.gpus import Gpus
 from accelctl.hardware.fit import GpuFilter, explain, might_fit
@@ -23,22 +23,18 @@ class JobInCell(NamedTuple):
     target: Target
     site: Cell
     gpus: Gpus
-    wish: GpuFilter | None
-    #: The hard requests among the user's own options, by the resource's full name.
-    resources: Mapping[str, str] = {}
-    #: Named in the user's own options, so it need not keep the job on one host.
-    parallel_env: str | None = None
+    gpu_filter: GpuFilter | None
+    #: The user's own options.
+    native: Native = Native()
     #: The driver's names for cards that would not do, by which the runner checks the site's word.
     unfit_gpus: tuple[str, ...] = ()
-    #: The user's own options that say whose job it is, which every helper job needs too.
-    owner_options: tuple[str, ...] = ()
     #: Whether a card that might fit will do. The runner checks it.
     is_lenient: bool = False
 
     @property
     def defaults(self) -> dict[str, str]:
         """The site's default requests that neither the user nor the job's GPUs replace."""
-        replaced = {*self.resources, *(each.name for each in (self.gpus.counter, self.gpus.switch) if each)}
+        replaced = {*self.native.resources, *(each.name for each in (self.gpus.counter, self.gpus.switch) if each)}
         if self.job.gpu:
             replaced.update(self.gpus.model_flags, [self.gpus.model.name] if self.gpus.model else [])
         return {name: value for name, value in self.site.default_requests.items() if name not in replaced}
@@ -49,29 +45,34 @@ class JobInCell(NamedTuple):
         return self.job.gpu.number if self.job.gpu and not self.gpus.counter else 0
 
     @property
+    def least_slots(self) -> int:
+        return max(self.job.cpus or 1, self.gpu_slots)
+
+    @property
     def named_parallel_env(self) -> str | None:
-        return self.parallel_env or (self.gpus.parallel_env if self.gpu_slots else None) or self.target.parallel_env
+        for_gpus = self.gpus.parallel_env if self.gpu_slots else None
+        return self.native.parallel_env or for_gpus or self.target.parallel_env
 
     @property
     def project(self) -> str | None:
         return (self.job.account if self.site.projects else None) or self.site.default_project
 
 
-def slots_needed(instance: Instance, demand: JobInCell) -> int:
+def slots_needed(instance: Instance, in_cell: JobInCell) -> int:
     """A queue's memory limit is for each slot, so a job that needs more memory takes more slots."""
-    job, most = demand.job, min(instance.limits.values(), default=None)
+    job, most = in_cell.job, min(instance.limits.values(), default=None)
     for_memory = math.ceil(job.memory_mb * MIB / most) if job.memory_mb and most else 1
-    return max(job.cpus or 1, for_memory, demand.gpu_slots)
+    return max(for_memory, in_cell.least_slots)
 
 
-def parallel_envs(instance: Instance, demand: JobInCell, slots: int) -> list[str]:
-    named = demand.named_parallel_env
+def parallel_envs(instance: Instance, in_cell: JobInCell, slots: int) -> list[str]:
+    named = in_cell.named_parallel_env
     # Slots on other hosts would take a share of the job's GPUs with them.
-    counter = demand.gpus.counter
-    may_spread = named and not (demand.job.gpu and (counter is None or counter.consumable == "YES"))
+    counter = in_cell.gpus.counter
+    may_spread = named and not (in_cell.job.gpu and (counter is None or counter.consumable == "YES"))
     return [
         each.name
-        for each in demand.site.parallel_envs
+        for each in in_cell.site.parallel_envs
         if each.name in instance.parallel_envs
         and each.is_allowed
         and each.slots >= slots
@@ -80,19 +81,22 @@ def parallel_envs(instance: Instance, demand: JobInCell, slots: int) -> list[str
     ]
 
 
-def is_parallel(demand: JobInCell, slots: int) -> bool:
-    return slots > 1 or demand.parallel_env is not None or bool(demand.gpu_slots and demand.gpus.parallel_env)
+def is_parallel(in_cell: JobInCell, slots: int) -> bool:
+    return slots > 1 or in_cell.native.parallel_env is not None or bool(in_cell.gpu_slots and in_cell.gpus.parallel_env)
 
 
-def memory_booked(resource: Complex, demand: JobInCell, slots: int) -> float:
+def memory_booked(resource: Complex, in_cell: JobInCell, slots: int) -> float:
     """In bytes, for the whole job."""
-    each = demand.site.default_amounts.get(resource.name, resource.default)
-    usual = each * (slots if resource.consumable == "YES" else 1)
-    return demand.job.memory_mb * MIB if demand.job.memory_mb else usual * (resource.name not in demand.resources)
+    if in_cell.job.memory_mb:
+        return in_cell.job.memory_mb * MIB
+    if resource.name in in_cell.native.resources:
+        return 0
+    usual = in_cell.site.default_amounts.get(resource.name, resource.default)
+    return usual * slots if resource.consumable == "YES" else usual
 
 
-def _closed(instance: Instance, demand: JobInCell) -> str | None:
-    job, project = demand.job, demand.project
+def _closed(instance: Instance, in_cell: JobInCell) -> str | None:
+    job, project = in_cell.job, in_cell.project
     if not instance.is_allowed:
         return "its access lists leave you out"
     if only := next((names for names in instance.projects if project not in names), None):
@@ -104,67 +108,68 @@ def _closed(instance: Instance, demand: JobInCell) -> str | None:
     return None
 
 
-def _lacks_gpus(instance: Instance, demand: JobInCell) -> str | None:
-    wish, total = demand.wish, demand.gpus.number_in(instance)
-    if wish is None:
+def _lacks_gpus(instance: Instance, in_cell: JobInCell) -> str | None:
+    request, gpu_filter, total = in_cell.job.gpu, in_cell.gpu_filter, in_cell.gpus.number_in(instance)
+    if request is None or gpu_filter is None:
         return None
     if not total:
         return "no GPUs"
-    card = demand.gpus.offers[instance.host].card
+    card = in_cell.gpus.offers[instance.host].card
     # A queue may hold several models, so it is hosts that the user is told to name.
-    if (fault := explain(card, wish, card.label or "NODES")) and not (demand.is_lenient and might_fit(card, wish)):
+    fault = explain(card, gpu_filter, card.label or "NODES")
+    if fault and not (in_cell.is_lenient and might_fit(card, gpu_filter)):
         return f"{card.name} {fault}"
-    if total < wish.need.number:
-        return f"only {total} x {card.name} on a node, and the job asks for {wish.need.number}"
+    if total < request.number:
+        return f"only {total} x {card.name} on a node, and the job asks for {request.number}"
     return None
 
 
-def _too_small(instance: Instance, demand: JobInCell) -> str | None:
-    job, slots, has = demand.job, slots_needed(instance, demand), whole(instance.capacity.get("slots", 0))
-    for_memory = f" for its memory, at {format_size(min(instance.limits.values(), default=0) / MIB)} a slot"
+def _too_small(instance: Instance, in_cell: JobInCell) -> str | None:
+    job, slots, has = in_cell.job, slots_needed(instance, in_cell), whole(instance.capacity.get("slots", 0))
     if slots > has:
-        return f"only {has} slot(s), and the job needs {slots}" + for_memory * (
-            slots > max(job.cpus or 1, demand.gpu_slots)
-        )
-    if is_parallel(demand, slots):
-        if not parallel_envs(instance, demand, slots):
-            named = demand.named_parallel_env or "that keeps a job on one host"
+        reason = f"only {has} slot(s), and the job needs {slots}"
+        if slots > in_cell.least_slots:
+            reason += f" for its memory, at {format_size(min(instance.limits.values()) / MIB)} a slot"
+        return reason
+    if is_parallel(in_cell, slots):
+        if not parallel_envs(instance, in_cell, slots):
+            named = in_cell.named_parallel_env or "that keeps a job on one host"
             return f"no parallel environment {named} that gives you {slots} slots"
     elif "BATCH" not in instance.kinds and not (job.interactive and instance.kinds):
         return "takes only interactive jobs" if instance.kinds else "takes only parallel jobs"
-    for resource in memory_resources(demand.site, demand.target, [instance]):
+    for resource in memory_resources(in_cell.site, in_cell.target, [instance]):
         there = instance.capacity.get(resource.name, instance.capacity.get("mem_total", math.inf))
-        if (booked := memory_booked(resource, demand, slots)) > there:
+        if (booked := memory_booked(resource, in_cell, slots)) > there:
             return f"only {format_size(there / MIB)} of memory, and the job asks for {format_size(booked / MIB)}"
     return None
 
 
-def _unwanted(instance: Instance, demand: JobInCell) -> str | None:
+def _unwanted(instance: Instance, in_cell: JobInCell) -> str | None:
     """By the user's own requests, as far as they are simple, and by those that the site insists on."""
-    for name, wanted in {**demand.defaults, **demand.resources}.items():
+    for name, wanted in {**in_cell.defaults, **in_cell.native.resources}.items():
         if name in instance.texts and not re.search(r"[&!(]", wanted):
             values = {instance.texts[name].lower(), instance.texts[name].lower().partition(".")[0]}
             if not any(fnmatchcase(value, each) for value in values for each in wanted.lower().split("|")):
                 return f"its {name} is not {wanted}"
-    job, gpus = demand.job, demand.gpus
-    asked = {"slots", "h_rt", *demand.resources, *demand.defaults}
+    job, gpus = in_cell.job, in_cell.gpus
+    asked = {"slots", "h_rt", *in_cell.native.resources, *in_cell.defaults}
     if job.gpu:
         asked.update(gpus.model_flags, (each.name for each in (gpus.counter, gpus.model, gpus.switch) if each))
-    asked.update(each.name for each in memory_resources(demand.site, demand.target, [instance]) if job.memory_mb)
-    forced = [name for name in instance.stated - asked if demand.site.complexes[name].requestable == "FORCED"]
+    asked.update(each.name for each in memory_resources(in_cell.site, in_cell.target, [instance]) if job.memory_mb)
+    forced = [name for name in instance.stated - asked if in_cell.site.complexes[name].requestable == "FORCED"]
     return f"takes only jobs that ask for {min(forced)}" if forced else None
 
 
-def why_unfit(instance: Instance, demand: JobInCell) -> str | None:
+def why_unfit(instance: Instance, in_cell: JobInCell) -> str | None:
     checks = (_lacks_gpus, _closed, _too_small, _unwanted)
-    return next(filter(None, (check(instance, demand) for check in checks)), None)
+    return next(filter(None, (check(instance, in_cell) for check in checks)), None)
 
 
-def has_room(instance: Instance, demand: JobInCell, slots: int) -> bool:
+def has_room(instance: Instance, in_cell: JobInCell, slots: int) -> bool:
     needs: dict[str, float] = {"slots": slots}
-    if demand.job.gpu and demand.gpus.counter:
-        needs[demand.gpus.counter.name] = demand.job.gpu.number - 0.01
-    for resource in memory_resources(demand.site, demand.target, [instance]):
-        needs[resource.name] = memory_booked(resource, demand, slots)
+    if in_cell.job.gpu and in_cell.gpus.counter:
+        needs[in_cell.gpus.counter.name] = in_cell.job.gpu.number - 0.01
+    for resource in memory_resources(in_cell.site, in_cell.target, [instance]):
+        needs[resource.name] = memory_booked(resource, in_cell, slots)
     is_open = instance.in_service and not set(instance.state).intersection("aA")
     return is_open and all(instance.free.get(name, math.inf) >= amount for name, amount in needs.items())

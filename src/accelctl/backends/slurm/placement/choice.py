@@ -18,10 +18,10 @@ from accelctl.backends.slurm.placement.slurm_nodes import Candidate, assess
 from accelctl.backends.slurm.placement.view import SlurmSite
 from accelctl.backends.slurm.syntax.site import Node
 from accelctl.hardware.fit import GpuFilter
-from accelctl.model.gpu import Card, Offer
+from accelctl.model.gpu import Offer
 from accelctl.model.hostlist import fold
 from accelctl.model.job import Job
-from accelctl.model.plan import MOST_FORMS, Rejection, refusal
+from accelctl.model.plan import MOST_FORMS, Form, Rejection, refusal
 from accelctl.model.units import format_duration, format_size
 
 _MOST_ALONE = 5
@@ -37,20 +37,12 @@ class Placement(NamedTuple):
     partitions: tuple[str, ...]
     gres: str | None
     excluded: tuple[str, ...]
-    choice: str
-    qos: str | None = None
-    starts_now: bool = False
-    warnings: tuple[str, ...] = ()
-    cards: tuple[Card, ...] = ()
-    in_service: bool = True
+    #: All but its key and commands, which the submission adds.
+    form: Form
     #: The shortest limit that Slurm may give a job that states none.
     default_time: int | None = None
     #: The limit to ask for if the default is too short for the job, or too long for its QOS. 0 is none.
     lifted_time: int | None = None
-    #: The partitions in which the job may run.
-    queues: tuple[str, ...] = ()
-    rank: Rank = Rank.NONE
-    doubt: str | None = None
 
 
 class Placements(NamedTuple):
@@ -244,21 +236,26 @@ def _describe(way: _Way, candidates: Sequence[Candidate], job: Job, site: SlurmS
     if job.gpu:
         choice = f"{job.gpu.number} x {' or '.join(dict.fromkeys(card.name for card in cards))} on {where}"
         gres = ":".join(filter(None, ("gpu", way.gpus.type, str(job.gpu.number)))) if site.counts_gpus else None
-    return Placement(
-        partitions=queues if way.names_partitions else (),
-        gres=gres,
-        excluded=_excluded(way, candidates, job, site),
+    form = Form(
+        key="",
+        commands=(),
         choice=choice,
         qos=qos,
         starts_now=not way.doubt and any(can_start(route.nodes, job) for route in way.routes),
         warnings=tuple(warnings),
         cards=cards,
         in_service=can_serve(nodes, job),
-        default_time=min(limits.values(), default=None),
-        lifted_time=min(filter(None, longest.values()), default=0) if is_cut_short or is_too_long else None,
         queues=queues,
         rank=max(route.rank for route in way.routes),
         doubt=way.doubt,
+    )
+    return Placement(
+        partitions=queues if way.names_partitions else (),
+        gres=gres,
+        excluded=_excluded(way, candidates, job, site),
+        form=form,
+        default_time=min(limits.values(), default=None),
+        lifted_time=min(filter(None, longest.values()), default=0) if is_cut_short or is_too_long else None,
     )
 
 
@@ -302,7 +299,7 @@ def place(
     site: SlurmSite,
     nodes: tuple[Node, ...],
     offers: Mapping[str, tuple[Offer, ...]],
-    wish: GpuFilter | None,
+    gpu_filter: GpuFilter | None,
     barred: Mapping[str, str] = {},
 ) -> Placements:
     """Lists the ways to ask for the job, in the order in which to try them.
@@ -311,7 +308,7 @@ def place(
     """
     candidates = [
         each._replace(rejection=barred[each.node.name]) if each.node.name in barred else each
-        for each in assess(nodes, offers, job, wish)
+        for each in assess(nodes, offers, job, gpu_filter)
     ]
     routes, rejected = find_routes(job, site, candidates)
     usable = [each for each in routes if not each.obstacle]

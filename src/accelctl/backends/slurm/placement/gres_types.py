@@ -43,23 +43,23 @@ def can_serve(nodes: Sequence[Candidate], job: Job) -> bool:
     return _has_enough(nodes, job, lambda each: each.node.in_service)
 
 
-def _only(nodes: Sequence[Candidate], is_wanted: Callable[[Offer], bool], need: GpuRequest) -> list[Candidate]:
+def _only(nodes: Sequence[Candidate], is_wanted: Callable[[Offer], bool], request: GpuRequest) -> list[Candidate]:
     """The nodes that still have enough cards if just the wanted ones count as fit."""
     narrowed = []
     for each in nodes:
         fit = tuple(filter(is_wanted, each.fit))
         if len(fit) == len(each.fit):
             narrowed.append(each)
-        elif sum(offer.total for offer in fit) >= need.number:
+        elif sum(offer.total for offer in fit) >= request.number:
             narrowed.append(each._replace(fit=fit, unfit=(*each.unfit, *(e for e in each.fit if e not in fit))))
     return narrowed
 
 
-def prefer_for_workload(nodes: Sequence[Candidate], job: Job, need: GpuRequest) -> Sequence[Candidate]:
+def prefer_for_workload(nodes: Sequence[Candidate], job: Job, request: GpuRequest) -> Sequence[Candidate]:
     """Slurm has no preference among types, so we insist on the preferred cards only if they can take the job now."""
-    if need.workload != "ml" or job.after:
+    if request.workload != "ml" or job.after:
         return nodes
-    preferred = _only(nodes, lambda offer: is_preferred(offer.card, need), need)
+    preferred = _only(nodes, lambda offer: is_preferred(offer.card, request), request)
     at_once = len(ranges.expand(job.tasks))
     if job.array and job.array.limit:
         at_once = min(at_once, job.array.limit)
@@ -67,28 +67,28 @@ def prefer_for_workload(nodes: Sequence[Candidate], job: Job, need: GpuRequest) 
     return preferred if has_room else nodes
 
 
-def _typed(nodes: Sequence[Candidate], job: Job, need: GpuRequest, types: Sequence[str]) -> list[TypeChoice]:
+def _typed(nodes: Sequence[Candidate], job: Job, request: GpuRequest, types: Sequence[str]) -> list[TypeChoice]:
     """A choice for each type: first those that can start now, or else those with the most nodes."""
 
     def choice_of(kind: str) -> TypeChoice:
-        return TypeChoice(kind, _only(nodes, lambda offer: offer.card.label == kind, need))
+        return TypeChoice(kind, _only(nodes, lambda offer: offer.card.label == kind, request))
 
     def merit(choice: TypeChoice) -> tuple[object, ...]:
         is_busy = not can_start(choice.nodes, job)
         working = sum(each.node.in_service for each in choice.nodes) if is_busy else 0
-        return is_busy, -working, preference(choice.nodes[0].fit[0].card, need)
+        return is_busy, -working, preference(choice.nodes[0].fit[0].card, request)
 
     choices = [choice for choice in map(choice_of, filter(None, types)) if len(choice.nodes) >= job.nodes]
     return sorted(choices, key=merit)
 
 
-def type_choices(nodes: Sequence[Candidate], job: Job, need: GpuRequest) -> list[TypeChoice]:
+def type_choices(nodes: Sequence[Candidate], job: Job, request: GpuRequest) -> list[TypeChoice]:
     """Lists the ways to ask for only fitting cards, the best first. Slurm's GRES takes one type, or any."""
     types = sorted({offer.card.label for each in nodes for offer in each.fit})
-    typed, clean = _typed(nodes, job, need, types), [each for each in nodes if not each.unfit]
+    typed, clean = _typed(nodes, job, request, types), [each for each in nodes if not each.unfit]
     untyped = [TypeChoice("", clean)] if len(clean) >= job.nodes else []
     # On hidden nodes, only a type makes sure of the card.
-    needs_type = need.names != GpuRequest().names and any(each.node.is_hidden for each in nodes)
+    needs_type = request.names != GpuRequest().names and any(each.node.is_hidden for each in nodes)
     if len(types) == 1 or needs_type or not typed:
         return typed + untyped
     if untyped and (can_serve(clean, job) or not can_serve(nodes, job)):

@@ -13,6 +13,7 @@ from accelctl.model.job import Job
 from accelctl.model.units import format_duration, format_size
 
 _MIB = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2}
+_COUNTED = {"cpu": "CPU", "gres/gpu": "GPU", "node": "node", "jobs": "running job"}
 
 
 def _native_amount(job: Job, option: str) -> int | None:
@@ -43,9 +44,6 @@ def allocated(job: Job, partition: Partition, nodes: Sequence[Node], site: Slurm
         or defaults.memory
     )
     return job._replace(gpu=job.gpu and job.gpu._replace(number=gpus), cpus=cpus, memory_mb=memory)
-
-
-_COUNTED = {"cpu": "CPU", "gres/gpu": "GPU", "node": "node", "jobs": "running job"}
 
 
 class Obstacle(NamedTuple):
@@ -132,7 +130,8 @@ def _quantity(resource: str, amount: int, kind: str) -> str:
     return f"{amount} {noun}{'' if amount == 1 else 's'}"
 
 
-def _under_minimum(partition: Partition, job: Job, site: SlurmSite, gpu_type: str) -> Iterator[Obstacle]:
+def under_minimum(partition: Partition, job: Job, site: SlurmSite, gpu_type: str) -> Iterator[Obstacle]:
+    """Yields the lower limits that the job breaks. `gpu_type` is the GRES type that it would get, if that is known."""
     flags = site.qos(site.qos_name(job, partition)).flags or ()
     if job.nodes < partition.min_nodes and "PartitionMinNodes" not in flags:
         yield Obstacle(f"takes only jobs of {partition.min_nodes} nodes or more", site.config.enforces_partitions)
@@ -146,7 +145,7 @@ def _under_minimum(partition: Partition, job: Job, site: SlurmSite, gpu_type: st
             yield Obstacle(f"takes only jobs of {needed} or more ({least.owner}), and the job asks for {given}")
 
 
-def _over_maximum(partition: Partition, job: Job, site: SlurmSite, gpu_type: str) -> Iterator[Obstacle]:
+def over_maximum(partition: Partition, job: Job, site: SlurmSite, gpu_type: str) -> Iterator[Obstacle]:
     for kind in KINDS if site.config.enforces_limits else (PER_JOB, PER_NODE):
         for resource, amount in _asked(job, kind, gpu_type).items():
             most = _limit((kind, resource), partition, job, site)
@@ -158,9 +157,3 @@ def _over_maximum(partition: Partition, job: Job, site: SlurmSite, gpu_type: str
                     limit += f" ({most.owner})"
                 reason = f"has a limit of {limit}, and the job asks for {_quantity(resource, amount, kind)}"
                 yield Obstacle(reason, site.config.enforces_partitions and not most.owner)
-
-
-def outside_limits(partition: Partition, job: Job, site: SlurmSite, gpu_type: str = "") -> Iterator[Obstacle]:
-    """Yields the limits that the job breaks. `gpu_type` is the GRES type that it would be given, if that is settled."""
-    yield from _under_minimum(partition, job, site, gpu_type)
-    yield from _over_maximum(partition, job, site, gpu_type)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from accelctl.backends.drawbacks import Drawback, Rank, is_named_for_gpus, other_purpose
-from accelctl.backends.slurm.placement.limits import Obstacle, allocated, gives_whole_nodes, outside_limits
+from accelctl.backends.slurm.placement.limits import Obstacle, allocated, gives_whole_nodes, over_maximum, under_minimum
 from accelctl.backends.slurm.placement.slurm_nodes import Candidate, holds_memory
 from accelctl.backends.slurm.placement.view import SlurmSite
 from accelctl.backends.slurm.syntax.site import Node, Partition
@@ -16,6 +16,9 @@ from accelctl.model.plan import Rejection
 from accelctl.model.units import format_size
 
 _ADMINS = frozenset({"root", "slurm"})
+#: A QOS with one of these lifts a partition's limits. That is a privilege, which only --qos should use.
+_PRIVILEGES = ("OverPartQOS", "PartitionTimeLimit", "PartitionMaxNodes", "PartitionMinNodes", "RequiresReservation")
+_MOST_OTHER_QOS = 4
 
 
 def _takes_users_jobs(partition: Partition) -> bool:
@@ -67,7 +70,8 @@ def _whole_node(nodes: Sequence[Node], job: Job) -> str | None:
 
 def _of_qos(partition: Partition, job: Job, site: SlurmSite) -> Iterator[Drawback]:
     name, usual = site.qos_name(job, partition), site.qos_name(job._replace(qos=None), partition)
-    if may_refuse_default_qos(partition, job, site):
+    # Where the job's QOS cannot be seen, it is most likely the usual one.
+    if name is None and not partition.qos_access.admits("normal"):
         allowed = f": {', '.join(partition.qos_access.allowed)}" if partition.qos_access.allowed else ""
         yield Drawback(Rank.UNSEEN_QOS, f"takes only some QOS (--qos){allowed}")
     if name and name != usual:
@@ -94,15 +98,6 @@ def drawbacks(partition: Partition, nodes: Sequence[Node], job: Job, site: Slurm
         yield Drawback(Rank.OTHER_PURPOSE, f"is meant for {purpose}, by its name")
     if partition.state != "UP":
         yield Drawback(Rank.DOWN, "is down, so its jobs wait")
-
-
-def may_refuse_default_qos(partition: Partition, job: Job, site: SlurmSite) -> bool:
-    """Whether the job's QOS cannot be seen, and the partition does not take the usual one."""
-    return site.qos_name(job, partition) is None and not partition.qos_access.admits("normal")
-
-
-#: A QOS with one of these lifts a partition's limits. That is a privilege, which only --qos should use.
-_PRIVILEGES = ("OverPartQOS", "PartitionTimeLimit", "PartitionMaxNodes", "PartitionMinNodes", "RequiresReservation")
 
 
 def _in_groups(partition: Partition, site: SlurmSite) -> bool:
@@ -140,7 +135,8 @@ def _obstacles(partition: Partition, job: Job, site: SlurmSite, gpu_type: str) -
     if qos and not partition.qos_access.admits(qos):
         allowed = f", only {', '.join(partition.qos_access.allowed)} (--qos)" if partition.qos_access.allowed else ""
         yield Obstacle(f"does not take the QOS {qos}{allowed}", site.config.enforces_partitions)
-    yield from outside_limits(partition, job, site, gpu_type)
+    yield from under_minimum(partition, job, site, gpu_type)
+    yield from over_maximum(partition, job, site, gpu_type)
 
 
 def obstacle(partition: Partition, job: Job, site: SlurmSite, gpu_type: str = "") -> Obstacle | None:
@@ -182,9 +178,6 @@ def other_qos(partition: Partition, job: Job, site: SlurmSite) -> list[str]:
         and set(_PRIVILEGES).isdisjoint(site.qos(name).flags or ())
     ]
     return sorted(others, key=lambda name: abs(site.qos(name).priority - site.qos(usual).priority))
-
-
-_MOST_OTHER_QOS = 4
 
 
 class Route(NamedTuple):

@@ -1,6 +1,6 @@
 """Which of a Slurm site's nodes, and which of their cards, would do for a job."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from accelctl.backends.drawbacks import is_named_for_gpus
@@ -135,7 +135,7 @@ def holds_memory(node: Node, partition: Partition, job: Job) -> bool:
 
 
 def _sorted_by_fit(
-    nodes: Collection[Node], offers: Mapping[str, tuple[Offer, ...]], job: Job, faults: Mapping[Card, str | None]
+    nodes: Sequence[Node], offers: Mapping[str, tuple[Offer, ...]], job: Job, faults: Mapping[Card, str | None]
 ) -> list[Candidate]:
     number, candidates = job.gpu.number if job.gpu else 0, []
     for node in nodes:
@@ -153,21 +153,21 @@ def _sorted_by_fit(
 
 
 def assess(
-    nodes: tuple[Node, ...], offers: Mapping[str, tuple[Offer, ...]], job: Job, wish: GpuFilter | None
+    nodes: tuple[Node, ...], offers: Mapping[str, tuple[Offer, ...]], job: Job, gpu_filter: GpuFilter | None
 ) -> list[Candidate]:
     """Sorts each node's GPUs by whether they fit.
 
     In a queue that the user named and that has no card which is sure to fit, those that might fit will do. The runner
     checks them.
     """
-    if wish is None:
+    if gpu_filter is None:
         return [Candidate(node, rejection=_too_small(node, job)) for node in nodes]
     cards = {offer.card for each in offers.values() for offer in each}
-    faults = {card: explain(card, wish, card.label or "NODES") for card in cards}
+    faults = {card: explain(card, gpu_filter, card.label or "NODES") for card in cards}
     candidates = _sorted_by_fit(nodes, offers, job, faults)
     queues = set(job.queue.split(",")) if job.queue else set()
     named = [each for each in candidates if queues.intersection(each.node.partitions)]
     if named and all(each.rejection or each.node.is_hidden for each in named):
-        lenient = {card: None if might_fit(card, wish) else fault for card, fault in faults.items()}
+        lenient = {card: None if might_fit(card, gpu_filter) else fault for card, fault in faults.items()}
         return _sorted_by_fit(nodes, offers, job, lenient)
     return candidates

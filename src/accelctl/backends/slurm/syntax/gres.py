@@ -39,9 +39,8 @@ def _entry(text: str) -> Entry:
     if fields and re.match(r"[0-9]", fields[-1]):
         counted = parse_count(last := fields.pop())
         number = counted or 0
-        fault = (
-            f"{last} starts with a digit, so it is read as the count, and it is not one" if counted is None else None
-        )
+        if counted is None:
+            fault = f"{last} starts with a digit, so it is read as the count, and it is not one"
     types = [field for field in fields if field.lower() != "no_consume"]
     if not re.fullmatch(r"[^=/\s]+", name) or len(list(filter(None, types))) > 1:
         fault = "it is not name[:type][:no_consume]:count"

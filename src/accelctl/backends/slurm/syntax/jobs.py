@@ -18,6 +18,21 @@ _FREE_TEXT = re.compile(r"(?:^|\s)(JobName|Command|SubmitLine|WorkDir|Std(?:Err|
 _REASON = re.compile(r"(?m)^( +JobState=\S+ Reason=)(.*?)(?= Dependency=)")
 _GPUS = re.compile(r"(?:^|[,:/])gpu(?::(?![0-9]+(?:,|$))([^:,=]+))?(?:[:=]([0-9]{1,4}))?(?:,|$)")
 _MEBIBYTES = {"": 1, "M": 1, "G": 1024, "T": 1024**2}
+#: The free text comes last, so that nothing in it can shift a field.
+QUERY = ["squeue", "--me", "--all", "--noheader", "--states=all", "--format=%F|%K|%T|%N|%r|%k %o"]
+_SPAN = r"[0-9]{1,10}(?:-[0-9]{1,10}(?::[1-9][0-9]{0,9})?)?"
+_ENDED = {
+    "COMPLETED": verdicts.failed("runner-failed", "Slurm says that it completed, but it recorded no result"),
+    "FAILED": verdicts.no_result(),
+    "CANCELLED": verdicts.cancelled("it was cancelled in Slurm"),
+    "TIMEOUT": verdicts.timed_out(),
+    "DEADLINE": verdicts.timed_out("it missed its deadline"),
+    "OUT_OF_MEMORY": verdicts.failed("out-of-memory", "it ran out of memory"),
+    "NODE_FAIL": verdicts.failed("node-failed", "its node failed"),
+    "BOOT_FAIL": verdicts.failed("node-failed", "its node did not boot"),
+    "PREEMPTED": verdicts.failed("preempted", "Slurm preempted it"),
+}
+_ACTIVE = {"RUNNING", "SIGNALING", "RESIZING", "COMPLETING", "STAGE_OUT"}
 
 
 def parse_jobs(text: str) -> list[Fields]:
@@ -34,7 +49,7 @@ def parse_jobs(text: str) -> list[Fields]:
     return list(jobs)
 
 
-def _need(fields: Fields, nodes: int) -> GpuRequest | None:
+def _gpu_request(fields: Fields, nodes: int) -> GpuRequest | None:
     tasks = number_at(fields, "NumTasks") or 1
     # What the count under each key is multiplied by, to give the job's.
     for key, times in {"TresPerNode": nodes, "TresPerJob": 1, "TresPerTask": tasks}.items():
@@ -57,31 +72,13 @@ def asked_for(fields: Fields) -> Job:
         name=fields.get("JobName", ""),
         workdir=fields.get("WorkDir", "/"),
         nodes=nodes,
-        gpu=_need(fields, nodes),
+        gpu=_gpu_request(fields, nodes),
         cpus=cpus,
         memory_mb=memory or None,
         time_limit=parse_time(fields.get("TimeLimit", "")),
         queue=fields.get("Partition") or None,
         account=fields.get("Account") or None,
     )
-
-
-#: The free text comes last, so that nothing in it can shift a field.
-QUERY = ["squeue", "--me", "--all", "--noheader", "--states=all", "--format=%F|%K|%T|%N|%r|%k %o"]
-
-_SPAN = r"[0-9]{1,10}(?:-[0-9]{1,10}(?::[1-9][0-9]{0,9})?)?"
-_ENDED = {
-    "COMPLETED": verdicts.failed("runner-failed", "Slurm says that it completed, but it recorded no result"),
-    "FAILED": verdicts.no_result(),
-    "CANCELLED": verdicts.cancelled("it was cancelled in Slurm"),
-    "TIMEOUT": verdicts.timed_out(),
-    "DEADLINE": verdicts.timed_out("it missed its deadline"),
-    "OUT_OF_MEMORY": verdicts.failed("out-of-memory", "it ran out of memory"),
-    "NODE_FAIL": verdicts.failed("node-failed", "its node failed"),
-    "BOOT_FAIL": verdicts.failed("node-failed", "its node did not boot"),
-    "PREEMPTED": verdicts.failed("preempted", "Slurm preempted it"),
-}
-_ACTIVE = {"RUNNING", "SIGNALING", "RESIZING", "COMPLETING", "STAGE_OUT"}
 
 
 class Row(NamedTuple):
