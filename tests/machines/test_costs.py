@@ -3,7 +3,7 @@
 import pytest
 
 from accelctl.google import finding
-from accelctl.machines import costs, lifecycle
+from accelctl.machines import costs, creating
 from accelctl.settings.cloud import CloudSettings
 
 DISK, ADDRESS = 0.000137, 0.005
@@ -56,5 +56,5 @@ def test_a_run_whose_end_google_has_forgotten_has_no_known_cost(cloud, google):
     ],
 )
 def test_an_order_has_a_price_before_it_is_sent(as_user, google, kind, options, hourly):
-    order = lifecycle.order(google, kind, "one", {"zone": "us-east1-d", **options}, offline=True)
-    assert costs.hourly_cost_of(order, CloudSettings()) == pytest.approx(hourly)
+    creation = creating.plan(google, kind, "one", {"zone": "us-east1-d", **options}, offline=True)
+    assert costs.hourly_cost_of(creation, CloudSettings()) == pytest.approx(hourly)

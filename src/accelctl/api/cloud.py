@@ -12,13 +12,24 @@ from accelctl.google.access import Route
 from accelctl.google.client import Google, connect
 from accelctl.google.resources import Kind, Resource
 from accelctl.jobs.client import Client
-from accelctl.machines import changing, commands, firewalls, inventory, lifecycle, offers, reaching, sweep
+from accelctl.machines import changing, commands, creating, firewalls, inventory, offers, reaching, sweep
+from accelctl.machines.changing import Change
 from accelctl.machines.commands import WorkerResult
 from accelctl.machines.inventory import CloudItem
 from accelctl.machines.options import Option, count, read_values, switch, text
 from accelctl.machines.sweep import Removal
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.progress import Progress, ignore
+
+_Path = str | os.PathLike[str]
+_REACH = (
+    Option("zone", text, "", ""),
+    Option("project", text, "", ""),
+    Option("worker", lambda value: value, "", ""),
+    Option("node", lambda value: value, "", ""),
+    Option("ssh_key_file", os.fspath, "", ""),
+    *(Option(name, switch, None, "") for name in ("internal_ip", "tunnel_through_iap", "strict_host_key_checking")),
+)
 
 
 def list_cloud(on: str | None = None) -> list[CloudItem]:
@@ -37,17 +48,6 @@ def sweep_cloud(on: str | None = None, *, dry_run: bool = False) -> list[Removal
     if swept.problems:
         raise Error("\n".join(swept.problems))
     return swept.removed
-
-
-_Path = str | os.PathLike[str]
-_REACH = (
-    Option("zone", text, "", ""),
-    Option("project", text, "", ""),
-    Option("worker", lambda value: value, "", ""),
-    Option("node", lambda value: value, "", ""),
-    Option("ssh_key_file", os.fspath, "", ""),
-    *(Option(name, switch, None, "") for name in ("internal_ip", "tunnel_through_iap", "strict_host_key_checking")),
-)
 
 
 def _warn(message: str) -> None:
@@ -82,8 +82,8 @@ class _Machines:
     def plan(self, name: str, *, project: str | None = None, **options: Any) -> builtins.list[dict[str, Any]]:
         """What `create` would send in each zone: its `method`, `url`, `body` and `curl`."""
         google = connect(project)
-        order = lifecycle.order(google, self._kind, name, options, offline=True)
-        return [request.described(google.config) for request in order.requests.values()]
+        creation = creating.plan(google, self._kind, name, options, offline=True)
+        return [request.described(google.config) for request in creation.requests.values()]
 
     def create(
         self,
@@ -96,28 +96,26 @@ class _Machines:
     ) -> Resource:
         """`wait` does not cover a queued resource's time in the queue: the method `wait` does."""
         google = connect(project)
-        order = lifecycle.order(google, self._kind, name, options)
-        for warning in order.warnings:
+        creation = creating.plan(google, self._kind, name, options)
+        for warning in creation.warnings:
             _warn(warning)
-        return lifecycle.create(google, order, progress, _warn, wait, False, ignore)
+        return creating.create(google, creation, progress, _warn, wait, False, ignore)
 
     def wait(
         self, name: str, *, zone: str | None = None, project: str | None = None, progress: Progress = ignore
     ) -> Resource | None:
         """Rejoins whatever is under way, and raises its error. None means that it has been deleted."""
-        return lifecycle.wait(connect(project), self._kind, name, zone, progress, ignore)
+        return creating.wait(connect(project), self._kind, name, zone, progress, ignore)
 
-    def _change(
-        self, verb: changing.Verb, name: str, zone: str | None, project: str | None, wait: bool, **more: Any
-    ) -> Resource | None:
+    def _change(self, change: Change, name: str, zone: str | None, project: str | None) -> Resource | None:
         google = connect(project)
         resource = finding.locate(google, self._kind, name, zone, to_change=True)
-        for warning in changing.warnings_for(verb, resource):
+        for warning in changing.warnings_for(change.verb, resource):
             _warn(warning)
-        return changing.change(google, verb, resource, ignore, wait, **more)
+        return changing.apply(google, change, resource, ignore)
 
-    def _changed(self, verb: changing.Verb, name: str, *place: Any, **more: Any) -> Resource:
-        if resource := self._change(verb, name, *place, **more):
+    def _changed(self, change: Change, name: str, zone: str | None, project: str | None) -> Resource:
+        if resource := self._change(change, name, zone, project):
             return resource
         raise Error(f"{name} has been deleted meanwhile.")
 
@@ -125,15 +123,15 @@ class _Machines:
         self, name: str, *, zone: str | None = None, project: str | None = None, wait: bool = True, force: bool = False
     ) -> None:
         """Asks nobody. A queued resource that has TPUs needs `force`."""
-        self._change("delete", name, zone, project, wait, force=force)
+        self._change(Change("delete", wait, force), name, zone, project)
 
     def _choose(self, name: str, options: dict[str, Any]) -> tuple[Google, reaching.Chosen]:
         given = read_values(_REACH, options)
         ways = ("internal_ip", "tunnel_through_iap", "strict_host_key_checking")
         route = Route(None, given.get("ssh_key_file"), *(way in given for way in ways))
-        reach = reaching.Reach(self._kind, name, given.get("zone"), given.get("worker", 0), given.get("node", 0), route)
         google = connect(given.get("project"))
-        return google, reaching.choose(google, reach)
+        zone, worker, node = given.get("zone"), given.get("worker", 0), given.get("node", 0)
+        return google, reaching.choose(google, self._kind, name, zone, worker, node, route)
 
     def ssh(
         self, name: str, command: str, *, batch_size: int | None = None, **options: Any
@@ -161,10 +159,8 @@ class _Machines:
         **options: Any,
     ) -> builtins.list[WorkerResult]:
         """The sources, then the destination. A path there is written `NAME:PATH`."""
-        copy, size = (
-            commands.plan_copy([os.fspath(path) for path in paths], recurse, compress),
-            _checked_batch_size(batch_size),
-        )
+        copy = commands.plan_copy([os.fspath(path) for path in paths], recurse, compress)
+        size = _checked_batch_size(batch_size)
         everyone = reaching.prepare(*self._choose(copy.machine, options), ignore, _warn)
         return [each.result for each in commands.run_copy(copy, everyone, size)]
 
@@ -179,10 +175,10 @@ class _Stoppable(_Machines):
         wait: bool = True,
         discard_local_ssd: bool | None = None,
     ) -> Resource:
-        return self._changed("stop", name, zone, project, wait, discard_local_ssd=discard_local_ssd)
+        return self._changed(Change("stop", wait, discard_local_ssd=discard_local_ssd), name, zone, project)
 
     def start(self, name: str, *, zone: str | None = None, project: str | None = None, wait: bool = True) -> Resource:
-        return self._changed("start", name, zone, project, wait)
+        return self._changed(Change("start", wait), name, zone, project)
 
 
 class _Tpus(_Stoppable):
@@ -198,7 +194,7 @@ class _Tpus(_Stoppable):
 
 class _Queued(_Machines):
     def reset(self, name: str, *, zone: str | None = None, project: str | None = None, wait: bool = True) -> Resource:
-        return self._changed("reset", name, zone, project, wait)
+        return self._changed(Change("reset", wait), name, zone, project)
 
 
 class _Vms(_Stoppable):

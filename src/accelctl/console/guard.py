@@ -67,9 +67,8 @@ def refusal(scope: Scope, keys: Keys) -> tuple[int, str] | None:
         return 403, "the console answers only as 127.0.0.1 or localhost. From another machine, forward its port."
     if (origins or is_socket) and origins != [f"http://{hosts[0]}"]:
         return 403, "the console answers only its own page."
-    offered, prefix = (
-        (scope["subprotocols"], SECRET_PROTOCOL) if is_socket else (headers.getlist("authorization"), "Bearer ")
-    )
+    offered = scope["subprotocols"] if is_socket else headers.getlist("authorization")
+    prefix = SECRET_PROTOCOL if is_socket else "Bearer "
     if _is_public(scope) or any(each.startswith(prefix) and keys.admits(each[len(prefix) :]) for each in offered):
         return None
     return 401, "this needs the console's secret. Open the link that `accelctl console` printed."

@@ -1,4 +1,4 @@
-"""The routes. A GET reads; whatever changes anything is a POST."""
+"""The console's routes, and how a request becomes a call. A GET reads; whatever changes anything is a POST."""
 
 import json
 import mimetypes
@@ -17,7 +17,7 @@ from starlette.staticfiles import StaticFiles
 
 from accelctl.console import terminal
 from accelctl.console.guard import LAUNCH_PATH, Guard, Keys
-from accelctl.console.live.accelerators import AcceleratorMap, list_targets
+from accelctl.console.live.accelerators import accelerators_of, list_targets
 from accelctl.console.live.answers import Answers, NotYet
 from accelctl.console.live.board import Board, parse_filter
 from accelctl.console.live.health import Health
@@ -29,23 +29,23 @@ from accelctl.jobs.options import OPTIONS
 from accelctl.model.errors import BadInput, Error, Unreachable, Unsatisfiable
 from accelctl.model.plain import plain
 
+MOST_BODY_BYTES = 1 << 20
+_CODES = ((BadInput, 400), (Unsatisfiable, 422), (Unreachable, 503), (Error, 502), (Exception, 500))
+_REQUIRED: Any = object()
+_KINDS = {str: "text", list: "a list", dict: "an object", bool: "true or false", float: "a number", int: "a number"}
+_STATIC = os.path.join(os.path.dirname(__file__), "static")
+_PAGE_SIZE = 50
+
 
 class ConsoleState:
     def __init__(self) -> None:
         self.answers = Answers()
         self.operations = Operations(changed=self.answers.forget)
-        self.accelerators = AcceleratorMap(self.answers)
         self.board = Board(self.answers)
         self.jobs = JobViews(self.answers, self.board)
         self.job_changes = JobChanges(self.operations)
         self.machines = Machines(self.answers, self.operations)
         self.health = Health(self.answers, self.operations)
-
-
-MOST_BODY_BYTES = 1 << 20
-_CODES = ((BadInput, 400), (Unsatisfiable, 422), (Unreachable, 503), (Error, 502), (Exception, 500))
-_REQUIRED: Any = object()
-_KINDS = {str: "text", list: "a list", dict: "an object", bool: "true or false", float: "a number", int: "a number"}
 
 
 class Call(NamedTuple):
@@ -112,8 +112,6 @@ def refuse(_request: Request, error: Exception) -> Response:
     return reply({"error": error.detail}, error.status_code)
 
 
-_STATIC = os.path.join(os.path.dirname(__file__), "static")
-_PAGE_SIZE = 50
 _Handlers = dict[str, Callable[[Call], Any]]
 
 
@@ -133,7 +131,7 @@ def reads(live: ConsoleState) -> _Handlers:
 
     return {
         "/api/targets": lambda _: {"targets": list_targets()},
-        "/api/accelerators": lambda call: live.accelerators.of(call.query.get("target", "")),
+        "/api/accelerators": lambda call: accelerators_of(call.query.get("target", ""), live.answers),
         "/api/job-options": lambda _: {
             "options": [{key: getattr(each, key) for key in ("name", "metavar", "help", "kind")} for each in OPTIONS]
         },

@@ -1,4 +1,4 @@
-"""Makes workers ready to be logged in to, and gives the Ssh for each."""
+"""Makes workers ready to be logged in to, pins their host keys, and gives the Ssh for each."""
 
 import os
 import re
@@ -23,6 +23,18 @@ Attributes = Mapping[str, str]
 
 #: A VM is RUNNING for about this long before its agent has published anything.
 _BOOT_SECONDS = 120
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+#: How long a login may be refused, in seconds: while a machine boots or learns of a key, and otherwise.
+_PATIENCE_WHEN_NEW, _PATIENCE = 120, 2
+_NEW_FOR_SECONDS = 600
+#: Our flags are gcloud's too. Without them, its tunnel would be opened by another account than ours.
+_WHO_TUNNELS = {
+    "configuration": "CLOUDSDK_ACTIVE_CONFIG_NAME",
+    "account": "CLOUDSDK_CORE_ACCOUNT",
+    "impersonate-service-account": "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT",
+    "access-token-file": "CLOUDSDK_AUTH_ACCESS_TOKEN_FILE",
+}
 
 
 def _flat(reply: Json) -> Attributes:
@@ -64,20 +76,6 @@ def pin(path: str, lines: str) -> None:
     files.make_private_folder(os.path.dirname(path))
     if lines and files.read_bytes(path) != lines.encode():
         files.write_bytes(path, lines.encode(), durable=False)
-
-
-_T = TypeVar("_T")
-_R = TypeVar("_R")
-#: How long a login may be refused, in seconds: while a machine boots or learns of a key, and otherwise.
-_PATIENCE_WHEN_NEW, _PATIENCE = 120, 2
-_NEW_FOR_SECONDS = 600
-#: Our flags are gcloud's too. Without them, its tunnel would be opened by another account than ours.
-_WHO_TUNNELS = {
-    "configuration": "CLOUDSDK_ACTIVE_CONFIG_NAME",
-    "account": "CLOUDSDK_CORE_ACCOUNT",
-    "impersonate-service-account": "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT",
-    "access-token-file": "CLOUDSDK_AUTH_ACCESS_TOKEN_FILE",
-}
 
 
 class Route(NamedTuple):

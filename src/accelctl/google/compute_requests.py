@@ -102,10 +102,10 @@ def _reservation(spec: InstanceSpec) -> Json | None:
             f"Google does not rent {spec.machine_type} on demand. "
             "Add --spot, --provisioning-model=flex-start or --reservation."
         )
-    if wanted in (None, "any", "none"):
-        return (
-            {"consumeReservationType": "ANY_RESERVATION" if wanted == "any" else "NO_RESERVATION"} if wanted else None
-        )
+    if wanted is None:
+        return None
+    if wanted in ("any", "none"):
+        return {"consumeReservationType": "ANY_RESERVATION" if wanted == "any" else "NO_RESERVATION"}
     key = "compute.googleapis.com/reservation-name"
     return {"consumeReservationType": "SPECIFIC_RESERVATION", "key": key, "values": [wanted]}
 
@@ -149,12 +149,10 @@ def create_instance(project: str, zone: str, name: str, spec: InstanceSpec, requ
     here = f"projects/{project}/zones/{zone}"
     if spec.valid_for_seconds and (spec.capacity != "flex_start" or spec.valid_for_seconds > _LONGEST_FLEX_WAIT):
         raise BadInput("--request-valid-for-duration is for flex-start, and can be at most 2h.")
-    cards = spec.attached_gpus and [
-        {
-            "acceleratorType": f"{here}/acceleratorTypes/{spec.attached_gpus[0]}",
-            "acceleratorCount": spec.attached_gpus[1],
-        }
-    ]
+    cards = None
+    if spec.attached_gpus:
+        kind, count = spec.attached_gpus
+        cards = [{"acceleratorType": f"{here}/acceleratorTypes/{kind}", "acceleratorCount": count}]
     account = spec.service_account and names.checked_account(spec.service_account)
     body = {
         "name": names.checked_name(name),

@@ -1,4 +1,4 @@
-"""Access tokens, renewed before they expire and kept between commands."""
+"""Finds the user's Google login, and gives access tokens that are renewed in time and kept between commands."""
 
 import json
 import os
@@ -22,6 +22,11 @@ from accelctl.settings.textfile import read_text
 
 #: A key in base64 is far longer.
 _LONGEST_SHOWN_PATH = 255
+SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_CACHE_VERSION = 1
+#: A token must outlast the longest single request.
+_MARGIN_SECONDS = 180
+_USER_TOKEN_URI = "https://oauth2.googleapis.com/token"
 
 
 class Login(NamedTuple):
@@ -91,13 +96,6 @@ def find_login(config: GcloudConfig) -> Login:
         "no Google credentials were found. Run `gcloud auth login`, or set GOOGLE_APPLICATION_CREDENTIALS to a key "
         "file. On a Google VM, GCE_METADATA_HOST=metadata.google.internal uses the VM's own account."
     )
-
-
-SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
-_CACHE_VERSION = 1
-#: A token must outlast the longest single request.
-_MARGIN_SECONDS = 180
-_USER_TOKEN_URI = "https://oauth2.googleapis.com/token"
 
 
 def _google_auth_credentials(info: Json, config: GcloudConfig) -> Any:

@@ -7,6 +7,19 @@ from typing import Any
 
 from accelctl.model.errors import BadInput, Error, Unreachable
 
+_ROLES = {
+    "tpu.": "roles/tpu.admin",
+    "compute.firewalls.": "roles/compute.securityAdmin",
+    "compute.": "roles/compute.instanceAdmin.v1",
+    "iam.serviceAccounts.actAs": "roles/iam.serviceAccountUser",
+    "batch.": "roles/batch.jobsEditor",
+    "storage.": "roles/storage.admin",
+    "serviceusage.services.use": "roles/serviceusage.serviceUsageConsumer",
+}
+_NO_SUCH_PLACE = r"Permission denied on 'locations/|Location \S+ is not found or access is unauthorized|Unknown zone"
+#: An operation's error has a gRPC number where a reply has an HTTP status.
+_HTTP_STATUS = {3: 400, 5: 404, 6: 409, 7: 403, 8: 429, 9: 412, 10: 412, 11: 400, 16: 401}
+
 
 class GoogleError(Error):
     """`said` is Google's own text. The message adds what to do."""
@@ -91,20 +104,6 @@ class QuotaExceeded(ZoneRefusal):
 
 class ReplyLost(Unreachable):
     """A request that is not safe to repeat may or may not have been carried out. Look before trying again."""
-
-
-_ROLES = {
-    "tpu.": "roles/tpu.admin",
-    "compute.firewalls.": "roles/compute.securityAdmin",
-    "compute.": "roles/compute.instanceAdmin.v1",
-    "iam.serviceAccounts.actAs": "roles/iam.serviceAccountUser",
-    "batch.": "roles/batch.jobsEditor",
-    "storage.": "roles/storage.admin",
-    "serviceusage.services.use": "roles/serviceusage.serviceUsageConsumer",
-}
-_NO_SUCH_PLACE = r"Permission denied on 'locations/|Location \S+ is not found or access is unauthorized|Unknown zone"
-#: An operation's error has a gRPC number where a reply has an HTTP status.
-_HTTP_STATUS = {3: 400, 5: 404, 6: 409, 7: 403, 8: 429, 9: 412, 10: 412, 11: 400, 16: 401}
 
 
 def _permission_advice(text: str) -> str:

@@ -54,6 +54,15 @@ _THEN_THE_USERS = """(umask 077; echo {encoded} | base64 -d >"$state/startup-scr
 chmod u+x "$state/startup-script"
 exec "$state/startup-script"
 """
+#: As in gcloud.
+PLAIN = image_family("debian-cloud", "debian-12")
+_ACCELERATOR_IMAGES = "ubuntu-os-accelerator-images"
+_WITH_DRIVER = "ubuntu-accelerator-2404-amd64-with-nvidia-{}"
+_UBUNTU = image_family("ubuntu-os-cloud", "ubuntu-2404-lts-amd64")
+_TPU_FAMILIES = {"tpu7x": "ubuntu-accel-2404-amd64-tpu-tpu7x"}
+_TPU_FAMILY = "ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e"
+#: Which kernel the VM will run is known only there.
+_ITS_KERNEL = "RUNNING_KERNEL"
 
 
 class Report(NamedTuple):
@@ -70,9 +79,8 @@ def script(install_steps: Sequence[str], users_script: str | None) -> str:
     ours = _SCRIPT.format(mark=_MARK, preparation=preparation)
     if not users_script:
         return ours
-    return ours + _THEN_THE_USERS.format(
-        encoded=base64.b64encode(users_script.lstrip().encode(errors="surrogateescape")).decode()
-    )
+    encoded = base64.b64encode(users_script.lstrip().encode(errors="surrogateescape")).decode()
+    return ours + _THEN_THE_USERS.format(encoded=encoded)
 
 
 def latest_report(serial_output: str) -> Report | None:
@@ -106,17 +114,6 @@ def await_gpu(google: Google, vm: Resource, progress: Progress) -> None:
         if time.time() > deadline:
             raise Error(f"its GPU has not been reported usable. See `accelctl vm get-serial-port-output {vm.name}`.")
         progress(f"{_STAGES[report.stage] if report else 'waiting for the GPU on'} {vm.name}", 0, None)
-
-
-#: As in gcloud.
-PLAIN = image_family("debian-cloud", "debian-12")
-_ACCELERATOR_IMAGES = "ubuntu-os-accelerator-images"
-_WITH_DRIVER = "ubuntu-accelerator-2404-amd64-with-nvidia-{}"
-_UBUNTU = image_family("ubuntu-os-cloud", "ubuntu-2404-lts-amd64")
-_TPU_FAMILIES = {"tpu7x": "ubuntu-accel-2404-amd64-tpu-tpu7x"}
-_TPU_FAMILY = "ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e"
-#: Which kernel the VM will run is known only there.
-_ITS_KERNEL = "RUNNING_KERNEL"
 
 
 class GpuImage(NamedTuple):

@@ -6,6 +6,13 @@ from typing import NamedTuple
 
 from accelctl.model.errors import BadInput, did_you_mean
 
+#: Machine types besides the usual ones.
+_ALSO = {
+    **{f"g2-standard-{cpus}": ("l4", 1) for cpus in (8, 12, 16, 32)},
+    **dict.fromkeys(("a3-megagpu-8g", "a3-edgegpu-8g"), ("h100", 8)),
+}
+_HYPERDISK_ONLY = ("g4-", "a3-ultragpu-", "a4", "ct6e-", "tpu7x-")
+
 
 class CloudGpu(NamedTuple):
     #: As `--gpu` takes it.
@@ -39,12 +46,6 @@ GPUS = (
     CloudGpu("h200", "nvidia-h200-141gb", "h200", {8: "a3-ultragpu-8g"}, not_on_demand=(8,)),
     CloudGpu("b200", "nvidia-b200", "b200", {8: "a4-highgpu-8g"}, not_on_demand=(8,)),
 )
-#: Machine types besides the usual ones.
-_ALSO = {
-    **{f"g2-standard-{cpus}": ("l4", 1) for cpus in (8, 12, 16, 32)},
-    **dict.fromkeys(("a3-megagpu-8g", "a3-edgegpu-8g"), ("h100", 8)),
-}
-_HYPERDISK_ONLY = ("g4-", "a3-ultragpu-", "a4", "ct6e-", "tpu7x-")
 
 
 def named(name: str) -> CloudGpu:

@@ -1,7 +1,7 @@
 """Requests for service accounts, buckets, policies and enabled APIs, with the gcloud commands that do the same."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from accelctl.google.request import Json, Request
@@ -29,9 +29,8 @@ def _account_path(email: str) -> str:
 
 def get_policy(holder: Holder) -> Request:
     if holder.kind == "bucket":
-        return Request(
-            "storage", "GET", f"b/{holder.name}/iam", {"optionsRequestedPolicyVersion": str(_POLICY_VERSION)}
-        )
+        query = {"optionsRequestedPolicyVersion": str(_POLICY_VERSION)}
+        return Request("storage", "GET", f"b/{holder.name}/iam", query)
     if holder.kind == "account":
         query = {"options.requestedPolicyVersion": str(_POLICY_VERSION)}
         return Request("iam", "POST", _account_path(holder.name) + ":getIamPolicy", query, harmless_twice=True)
@@ -61,14 +60,13 @@ def has_binding(policy: Json, role: str, member: str) -> bool:
     return any(member.lower() in map(str.lower, each.get("members", [])) for each in plain)
 
 
-def with_bindings(policy: Json, wanted: Iterable[tuple[str, str]]) -> Json:
+def with_binding(policy: Json, role: str, member: str) -> Json:
     bindings = [dict(each) for each in policy.get("bindings", [])]
-    for role, member in wanted:
-        plain = next((each for each in bindings if each["role"] == role and "condition" not in each), None)
-        if plain is None:
-            bindings.append({"role": role, "members": [member]})
-        elif member not in plain["members"]:
-            plain["members"] = [*plain["members"], member]
+    plain = next((each for each in bindings if each["role"] == role and "condition" not in each), None)
+    if plain is None:
+        bindings.append({"role": role, "members": [member]})
+    elif member not in plain["members"]:
+        plain["members"] = [*plain["members"], member]
     return {**policy, "bindings": bindings}
 
 

@@ -43,29 +43,21 @@ def _identity(resource: Json) -> str:
 def of_node(node: Json) -> Machine:
     # With several networks, each worker has that many entries.
     endpoints = node.get("networkEndpoints", [])[:: len(node.get("networkConfigs", [])) or 1]
-    workers = tuple(
-        Worker(
-            number,
-            each.get("ipAddress"),
-            each.get("accessConfig", {}).get("externalIp"),
-            f"tpu.{_identity(node)}-{number}",
-        )
-        for number, each in enumerate(endpoints)
-    )
+    workers = []
+    for number, each in enumerate(endpoints):
+        external_ip = each.get("accessConfig", {}).get("externalIp")
+        workers.append(Worker(number, each.get("ipAddress"), external_ip, f"tpu.{_identity(node)}-{number}"))
     *_, zone, _, name = node["name"].split("/")
-    return Machine("tpu", name, zone, node.get("metadata", {}), workers, moment(node.get("createTime")))
+    return Machine("tpu", name, zone, node.get("metadata", {}), tuple(workers), moment(node.get("createTime")))
 
 
 def of_instance(instance: Json) -> Machine:
     interfaces = instance.get("networkInterfaces") or [{}]
     external = (access.get("natIP") for each in interfaces for access in each.get("accessConfigs", []))
-    worker = Worker(
-        0, interfaces[0].get("networkIP"), next(filter(None, external), None), f"compute.{_identity(instance)}"
-    )
-    metadata, started = (
-        compute_requests.metadata_of(instance),
-        moment(instance.get("lastStartTimestamp") or instance.get("creationTimestamp")),
-    )
+    external_ip = next(filter(None, external), None)
+    worker = Worker(0, interfaces[0].get("networkIP"), external_ip, f"compute.{_identity(instance)}")
+    metadata = compute_requests.metadata_of(instance)
+    started = moment(instance.get("lastStartTimestamp") or instance.get("creationTimestamp"))
     return Machine("vm", instance["name"], names.last_part(instance["zone"]), metadata, (worker,), started)
 
 

@@ -1,4 +1,4 @@
-"""Long-running operations, in Compute's form and in the form of the other APIs."""
+"""Follows long-running operations, in Compute's form and the other APIs', and sends a create at most once."""
 
 import re
 import threading
@@ -14,6 +14,9 @@ from accelctl.model.progress import Progress, ignore
 
 #: Pauses in seconds. Google may accept a create some time before it shows the resource.
 _UNTIL_LISTED = (0.5, 1, 2, 4)
+_T = TypeVar("_T")
+#: Each look has retries of its own, so this is an outage of some minutes.
+_MOST_MISSED_LOOKS = 20
 
 
 def is_marked(resource: Json | None, mark: str) -> bool:
@@ -49,18 +52,10 @@ def send_once(google: Google, create: Request, get: Request, mark: str) -> Json 
             raise (unknown if doubt.is_set() or isinstance(trouble, Unreachable) else failure) from None
         if is_marked(found, mark):
             return None
-        if (
-            doubt.is_set()
-            and not found
-            and isinstance(failure, errors.QuotaExceeded | errors.AlreadyExists | Unreachable)
-        ):
+        may_be_ours = isinstance(failure, errors.QuotaExceeded | errors.AlreadyExists | Unreachable)
+        if doubt.is_set() and not found and may_be_ours:
             raise unknown from None
         raise
-
-
-_T = TypeVar("_T")
-#: Each look has retries of its own, so this is an outage of some minutes.
-_MOST_MISSED_LOOKS = 20
 
 
 def is_done(operation: Json) -> bool:
@@ -96,7 +91,7 @@ def look(google: Google, request: Request, operation: Json) -> Json:
         return google.send(Request(request.service, "GET", f"{request.path.partition('/')[0]}/{operation['name']}"))
     scope = re.search(r"(?<=/)(zones|regions)/[^/]+(?=/)", operation.get("selfLink") or request.path)
     named = [f"{key}s/{names.last_part(operation[key])}" for key in ("zone", "region") if operation.get(key)]
-    place = named[0] if named else scope[0] if scope else "global"
+    place = next(iter(named), scope[0] if scope else "global")
     path = f"projects/{google.project}/{place}/operations/{names.last_part(operation['name'])}"
     return google.send(Request("compute", "GET", path))
 

@@ -85,9 +85,8 @@ def _node_actions(node: Json, state: str, workers: int) -> dict[str, str | None]
 
 def _tpu_type(node: Json) -> str | None:
     config = node.get("acceleratorConfig", {})
-    return (
-        node.get("acceleratorType") or f"{config.get('type', '').lower()} {config.get('topology', '')}".strip() or None
-    )
+    layout = f"{config.get('type', '').lower()} {config.get('topology', '')}".strip()
+    return node.get("acceleratorType") or layout or None
 
 
 def of_node(node: Json) -> Resource:
@@ -141,9 +140,8 @@ def built_in_tpu(machine_type: str) -> str | None:
     from accelctl.google.tpu_catalogue import GENERATIONS, Shape
 
     for generation in GENERATIONS:
-        if generation.machine_type and (
-            found := re.fullmatch(generation.machine_type.format("([0-9]+)"), machine_type)
-        ):
+        pattern = generation.machine_type
+        if pattern and (found := re.fullmatch(pattern.format("([0-9]+)"), machine_type)):
             return Shape(generation, int(found[1])).name
     return None
 

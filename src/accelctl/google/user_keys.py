@@ -97,10 +97,8 @@ def _update_for(google: Google, machine: Machine, user: str, key: str) -> Reques
         update = tpu_requests.set_node_metadata(*place, with_key(metadata, user, key))
     else:
         instance = google.send(compute_requests.get_instance(*place))
-        metadata, fingerprint = (
-            compute_requests.metadata_of(instance),
-            instance.get("metadata", {}).get("fingerprint", ""),
-        )
+        metadata = compute_requests.metadata_of(instance)
+        fingerprint = instance.get("metadata", {}).get("fingerprint", "")
         update = compute_requests.set_instance_metadata(*place, with_key(metadata, user, key), fingerprint)
     return None if has_key(metadata, user, key) else update
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from accelctl.google import compute_requests, errors, finding, operations, tpu_requests
 from accelctl.google.client import Google
@@ -15,6 +15,14 @@ from accelctl.transport.fanout import fan_out
 
 Verb = Literal["stop", "start", "reset", "delete"]
 _MOST_TRIES = 4
+
+
+class Change(NamedTuple):
+    verb: Verb
+    wait: bool = True
+    #: Delete a queued resource that has TPUs.
+    force: bool = False
+    discard_local_ssd: bool | None = None
 
 
 def _has_local_ssd(resource: Resource) -> bool:
@@ -35,10 +43,9 @@ def is_under_way(verb: Verb, resource: Resource) -> bool:
     return resource.state in states.get(verb, ())
 
 
-def request_for(
-    project: str, verb: Verb, resource: Resource, force: bool = False, discard_local_ssd: bool | None = None
-) -> Request:
-    """Refuses what cannot apply."""
+def request_for(project: str, change: Change, resource: Resource) -> Request:
+    """Returns the request that makes the change. Refuses a change that cannot apply."""
+    verb, _, force, discard_local_ssd = change
     if not is_done(verb, resource) and not is_under_way(verb, resource):
         finding.require(resource, verb)
     place = (project, resource.zone, resource.name)
@@ -73,12 +80,10 @@ def warnings_for(verb: Verb, resource: Resource) -> list[str]:
 
 
 def _unless_replaced(resource: Resource, seen: Resource | None) -> Resource | None:
-    """Another resource that has since taken the name counts as none."""
-    return (
-        seen
-        if seen and (seen.created, seen.details.get("id")) == (resource.created, resource.details.get("id"))
-        else None
-    )
+    """Returns `seen`, unless it is another resource that has since taken the name."""
+    if seen and (seen.created, seen.details.get("id")) == (resource.created, resource.details.get("id")):
+        return seen
+    return None
 
 
 def afresh(google: Google, resource: Resource) -> Resource:
@@ -97,9 +102,8 @@ def _after_other_work(google: Google, resource: Resource, progress: Progress) ->
     return _unless_replaced(resource, waiting.settled(google, *place, progress))
 
 
-def _attempt(
-    google: Google, verb: Verb, resource: Resource, request: Request, progress: Progress, wait: bool
-) -> Resource | None:
+def _send(google: Google, change: Change, resource: Resource, request: Request, progress: Progress) -> Resource | None:
+    verb, wait = change.verb, change.wait
     place = (resource.kind, resource.zone, resource.name)
     try:
         operation = google.send(request)
@@ -117,18 +121,10 @@ def _attempt(
     return seen
 
 
-def change(
-    google: Google,
-    verb: Verb,
-    resource: Resource,
-    progress: Progress,
-    wait: bool = True,
-    force: bool = False,
-    discard_local_ssd: bool | None = None,
-) -> Resource | None:
-    """Returns the resource as it then is, or None if it has gone."""
-    request = request_for(google.project, verb, resource, force, discard_local_ssd)
-    if is_done(verb, resource) or (is_under_way(verb, resource) and not wait):
+def apply(google: Google, change: Change, resource: Resource, progress: Progress) -> Resource | None:
+    """Makes the change. Returns the resource as it then is, or None if it has gone."""
+    verb, request = change.verb, request_for(google.project, change, resource)
+    if is_done(verb, resource) or (is_under_way(verb, resource) and not change.wait):
         return resource
     is_passing = resource.state in PASSING[resource.kind]
     # A delete is tried at once, since a machine may be stuck in such a state, or PENDING for hours.
@@ -141,9 +137,9 @@ def change(
                     raise errors.NotFound(f"{resource} has been deleted meanwhile")
                 if not seen or is_done(verb, seen):
                     return seen
-                request = request_for(google.project, verb, seen, force, discard_local_ssd)
+                request = request_for(google.project, change, seen)
             try:
-                after = _attempt(google, verb, resource, request, progress, wait)
+                after = _send(google, change, resource, request, progress)
                 break
             except errors.Invalid:
                 if is_busy or not is_passing:
@@ -157,31 +153,20 @@ def change(
         return after
 
 
-def change_all(
-    google: Google,
-    verb: Verb,
-    resources: Sequence[Resource],
-    progress: Progress,
-    wait: bool = True,
-    force: bool = False,
-    discard_local_ssd: bool | None = None,
+def apply_to_all(
+    google: Google, change: Change, resources: Sequence[Resource], progress: Progress
 ) -> list[Resource | Error | None]:
-    """All at once, with each one's result or error in its place."""
-    is_alone = len(resources) == 1
-
-    def work(index: int) -> Resource | None:
-        return change(google, verb, resources[index], progress if is_alone else ignore, wait, force, discard_local_ssd)
-
-    if is_alone:
+    """Changes all at once. Returns each one's result or error in its place."""
+    if len(resources) == 1:
         try:
-            return [work(0)]
+            return [apply(google, change, resources[0], progress)]
         except Error as error:
             return [error]
-    doing = waiting.activity(verb, finding.shortlist([each.name for each in resources]), google.project)
+    doing = waiting.activity(change.verb, finding.shortlist([each.name for each in resources]), google.project)
     progress(doing, 0, len(resources))
     done = {}
     try:
-        for index, outcome in fan_out(work, range(len(resources))):
+        for index, outcome in fan_out(lambda at: apply(google, change, resources[at], ignore), range(len(resources))):
             done[index] = outcome
             progress(doing, len(done), len(resources))
     except KeyboardInterrupt:

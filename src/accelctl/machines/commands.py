@@ -19,6 +19,8 @@ from accelctl.transport.ssh import FAILED
 #: Gets the worker, 1 or 2 for the stream, and what has come on it.
 Listener = Callable[[Recipient, int, bytes], None]
 _FILES_PER_WORKER = 10
+#: As in scp, a slash before the colon makes it a local path.
+_REMOTE = re.compile(r"([^/:]+):(.*)", re.DOTALL)
 
 
 class WorkerResult(NamedTuple):
@@ -56,12 +58,8 @@ def on_each(
     width = min(batch_size or len(recipients), len(recipients))
     _allow_open_files(width * _FILES_PER_WORKER + 64)
     abandoned = threading.Event()
-
-    def attempt(index: int) -> Outcome:
-        return work(recipients[index], abandoned)
-
     try:
-        done = dict(fan_out(attempt, range(len(recipients)), width))
+        done = dict(fan_out(lambda index: work(recipients[index], abandoned), range(len(recipients)), width))
     finally:
         abandoned.set()
     outcomes = []
@@ -95,14 +93,13 @@ def run(
                 kept[stream] += data
 
         code = sessions.run_once(recipient.link, command, sink, flags, abandoned=abandoned)
-        for stream in kept if listener else ():
-            assert listener
-            listener(recipient, stream, b"")
+        if listener:
+            listener(recipient, 1, b"")
+            listener(recipient, 2, b"")
         out, err = (each.decode(errors="replace") for each in kept.values())
         digest = "".join(f"{stream}{each.hexdigest()}" for stream, each in sorted(digests.items()))
-        return Outcome(
-            recipient, WorkerResult(recipient.link.machine.name, recipient.link.worker.number, code, out, err), digest
-        )
+        result = WorkerResult(recipient.link.machine.name, recipient.link.worker.number, code, out, err)
+        return Outcome(recipient, result, digest)
 
     return on_each(work, recipients, batch_size)
 
@@ -159,10 +156,6 @@ def exit_code(outcomes: Sequence[Outcome]) -> int:
     return next((code if code > 0 else 128 - code for code in codes if code), 0)
 
 
-#: As in scp, a slash before the colon makes it a local path.
-_REMOTE = re.compile(r"([^/:]+):(.*)", re.DOTALL)
-
-
 class Copy(NamedTuple):
     #: `[USER@]NAME`
     machine: str
@@ -208,10 +201,8 @@ def copy_command(copy: Copy, recipient: Recipient, is_one_of_many: bool) -> list
     if copy.is_upload:
         paths = [*copy.sources, f"{ssh.destination}:{copy.destination}"]
     else:
-        paths = [
-            *(f"{ssh.destination}:{each}" for each in copy.sources),
-            _local_destination(copy, recipient, is_one_of_many),
-        ]
+        sources = [f"{ssh.destination}:{each}" for each in copy.sources]
+        paths = [*sources, _local_destination(copy, recipient, is_one_of_many)]
     return ["scp", *copy.flags, *options, "--", *paths]
 
 

@@ -75,15 +75,15 @@ def _rate_of_node(node: Json, zone: str, capacity: Capacity, settings: CloudSett
     return _Rate(None)
 
 
-def hourly_cost_of(order: Creation, settings: CloudSettings) -> float | None:
+def hourly_cost_of(creation: Creation, settings: CloudSettings) -> float | None:
     """Once it runs, in the first of its zones."""
-    zone, request = next(iter(order.requests.items()))
+    zone, request = next(iter(creation.requests.items()))
     body = request.body or {}
-    if order.kind == "vm":
+    if creation.kind == "vm":
         return total(*_rate_of_vm(body, zone, Prices(settings.prices)))
-    node, count = (
-        (body, 1) if order.kind == "tpu" else (body["tpu"]["nodeSpec"][0]["node"], len(machines.node_names(body)))
-    )
+    node, count = body, 1
+    if creation.kind == "queued":
+        node, count = body["tpu"]["nodeSpec"][0]["node"], len(machines.node_names(body))
     each = _rate_of_node(node, zone, _capacity(body), settings).running
     return each and each * count
 
@@ -120,9 +120,9 @@ def _operations(google: Google, zone: str) -> list[Json]:
 def _spending(resource: Resource, rate: _Rate, run: _Run, now: float) -> Spending:
     is_idle = resource.state in (*_NOT_BEGUN, *_ENDED)
     hourly = total(0 if is_idle else rate.running, rate.disks)
-    until = run.stopped or (None if resource.state in _ENDED else run.started if is_idle else now)
-    if until is None or rate.running is None:
+    if rate.running is None or (resource.state in _ENDED and not run.stopped):
         return Spending(hourly, None)
+    until = run.stopped or (run.started if is_idle else now)
     spent = rate.running * max(until - run.started, 0) + rate.disks * max(now - run.started, 0)
     return Spending(hourly, round(spent / 3600, 4))
 

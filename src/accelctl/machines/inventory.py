@@ -51,6 +51,9 @@ class Listed(NamedTuple):
     #: What could not be seen.
     problems: list[str]
 
+    def job_tokens(self, owner: str) -> set[str]:
+        return {token for each in (*self.batch, *self.queued, *self.vms) if (token := token_of(each, owner))}
+
 
 class Inventory(NamedTuple):
     items: list[CloudItem]
@@ -84,14 +87,9 @@ def list_all(backend: GoogleBackend) -> Listed:
         ],
     )
     silent = sorted({place for each in listings for place in each.unreachable})
+    problems += [f"{each} did not answer, so whatever is there is not known" for each in silent]
     batch, queued, nodes, vms = (each.items for each in listings)
-    return Listed(
-        batch,
-        queued,
-        nodes,
-        vms,
-        [*problems, *(f"{each} did not answer, so whatever is there is not known" for each in silent)],
-    )
+    return Listed(batch, queued, nodes, vms, problems)
 
 
 def _hardware(resource: Resource) -> str:
@@ -137,10 +135,7 @@ def follow_jobs(
     client: Client, backend: GoogleBackend, held: Listed
 ) -> tuple[dict[str, tuple[Record, Status]], list[str]]:
     """By token. Jobs that this machine did not know get records, and so ids."""
-    tokens = {
-        token for each in (*held.batch, *held.queued, *held.vms) if (token := token_of(each, backend.project.owner))
-    }
-    records, problems = adoption.adopt(client.store, backend, tokens)
+    records, problems = adoption.adopt(client.store, backend, held.job_tokens(backend.project.owner))
     watcher = Watcher(client, records).look()
     return {each.handle.token: (watcher[each.id].record, watcher[each.id].status()) for each in records}, problems
 

@@ -1,15 +1,21 @@
-"""What a `create` will send, worked out in full before anything is sent. This is also the dry run."""
+"""Works out all that a `create` will send before anything is sent, which is also the dry run.
+
+This has the options that all kinds share, and those of TPUs and queued resources. `vm_orders` has those of VMs.
+"""
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
-from accelctl.google import names
+from accelctl.google import names, tpu_catalogue, tpu_requests
 from accelctl.google.client import Google
 from accelctl.google.errors import GoogleError
-from accelctl.google.request import Request
+from accelctl.google.request import Request, new_request_id
 from accelctl.google.resources import Kind
-from accelctl.machines.options import flag_of
+from accelctl.google.tpu_requests import Disk, NodeSpec, QueuedSpec
+from accelctl.machines import offers, options
+from accelctl.machines.options import at_most_one, flag_of, one_of, read_values
 from accelctl.model.errors import BadInput
 from accelctl.settings.cloud import Capacity
 from accelctl.settings.textfile import read_text
@@ -23,6 +29,8 @@ _CAPACITIES: dict[str, Capacity] = {
     "reservation-bound": "reserved",
     "flex-start": "flex_start",
 }
+#: The options that are fields of a NodeSpec as they are.
+_AS_GIVEN = ("version", "network", "subnetwork", "internal_ips", "service_account", "scopes", "tags", "description")
 
 
 class Creation(NamedTuple):
@@ -42,8 +50,7 @@ def new_mark() -> str:
 
 
 def zones_of(google: Google, values: Values) -> list[str]:
-    if "zone" in values and "zones" in values:
-        raise BadInput("--zone and --zones cannot be used together. Choose one.")
+    at_most_one(values, "zone", "zones")
     if values.get("zones") == ():
         raise BadInput("--zones is empty. Name some zones, or leave it out to use gcloud's.")
     zones = values.get("zones") or [*filter(None, [values.get("zone") or google.zone])]
@@ -74,3 +81,70 @@ def metadata_of(values: Values) -> dict[str, str]:
     if empty := [key for key, text in texts.items() if not text]:
         raise BadInput(f"{paths[empty[0]]} is empty. For an empty value, write --metadata={empty[0]}=.")
     return {**given, **texts}
+
+
+def _shape(values: Values) -> tpu_catalogue.Shape:
+    at_most_one(values, "accelerator_type", "type")
+    at_most_one(values, "accelerator_type", "topology")
+    if "accelerator_type" in values:
+        return tpu_catalogue.by_type(values["accelerator_type"])
+    if "type" in values and "topology" in values:
+        return tpu_catalogue.by_topology(values["type"], values["topology"])
+    raise BadInput("say which TPU: --accelerator-type=v4-8, or --type=v4 with --topology=2x2x1.")
+
+
+def _node_spec(values: Values, mark: str) -> NodeSpec:
+    mode = one_of("read-write", "read-only")
+    return NodeSpec(
+        _shape(values),
+        capacity=capacity_of(values),
+        labels=labels_of(values, mark),
+        metadata=metadata_of(values),
+        cidr_block=values.get("range"),
+        secure_boot="shielded_secure_boot" in values,
+        data_disks=tuple(
+            Disk(each["source"], mode(each.get("mode", "read-write")) == "read-only")
+            for each in values.get("data_disk", ())
+        ),
+        **{name: values[name] for name in _AS_GIVEN if name in values},
+    )
+
+
+def for_node(google: Google, name: str, given: Values) -> Creation:
+    values, mark = read_values(options.TPU, given), new_mark()
+    spec = _node_spec(values, mark)
+    requests = {zone: tpu_requests.create_node(google.project, zone, name, spec) for zone in zones_of(google, values)}
+    return Creation("tpu", name, mark, requests, partial(offers.explain_for_node, spec))
+
+
+def _bound(values: Values, stem: str) -> Any:
+    given = at_most_one(values, f"{stem}_duration", f"{stem}_time")
+    return values[given] if given else None
+
+
+def _queued_spec(values: Values, mark: str) -> QueuedSpec:
+    at_most_one(values, "node_id", "node_count")
+    if values.keys() & {"node_count", "node_prefix"} and values.get("node_count", 1) < 2:
+        raise BadInput("multislice needs a --node-count of 2 or more. For one TPU, use --node-id.")
+    after, until = _bound(values, "valid_after"), _bound(values, "valid_until")
+    if after and until and type(after) is type(until) and after >= until:
+        raise BadInput("the request would expire before it became valid.")
+    return QueuedSpec(
+        _node_spec({**values, "reserved": True} if "reservation" in values else values, mark),
+        node_name=values.get("node_id") or values.get("node_prefix"),
+        slices=values.get("node_count", 1),
+        valid_after=after,
+        valid_until=until,
+        max_run_seconds=values.get("max_run_duration"),
+        reservation=values.get("reservation"),
+    )
+
+
+def for_queued(google: Google, name: str, given: Values) -> Creation:
+    values, mark = read_values(options.QUEUED, given), new_mark()
+    spec = _queued_spec(values, mark)
+    requests = {
+        zone: tpu_requests.create_queued(google.project, zone, name, spec, new_request_id())
+        for zone in zones_of(google, values)
+    }
+    return Creation("queued", name, mark, requests, partial(offers.explain_for_node, spec.node))

@@ -2,7 +2,7 @@
 
 import getopt
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from accelctl.google import access, finding, machines
@@ -10,7 +10,7 @@ from accelctl.google.access import Link, Route
 from accelctl.google.client import Google
 from accelctl.google.resources import Kind, Resource, machine_of
 from accelctl.model.errors import BadInput
-from accelctl.model.progress import Progress
+from accelctl.model.progress import Progress, Warn
 from accelctl.transport.ssh import Ssh
 
 Selection = int | str | Sequence[int]
@@ -28,18 +28,6 @@ class Recipient(NamedTuple):
     def label(self) -> str:
         number = self.link.worker.number
         return str(number) if self.node is None else f"{self.node}/{number}"
-
-
-class Reach(NamedTuple):
-    """As the user asked."""
-
-    kind: Kind
-    #: `[USER@]NAME`
-    name: str
-    zone: str | None = None
-    worker: Selection = 0
-    node: Selection = 0
-    route: Route = Route()
 
 
 class SshWords(NamedTuple):
@@ -79,7 +67,7 @@ def select(selection: Selection, total: int, what: str, owner: str) -> list[int]
     if written == "all" and total:
         return list(range(total))
     if len(bounds) < len(spans) or not all(first <= last < total for first, last in bounds):
-        has = f"{what}s 0 to {total - 1}" if total > 1 else f"only {what} 0" if total else f"no {what}s yet"
+        has = {0: f"no {what}s yet", 1: f"only {what} 0"}.get(total, f"{what}s 0 to {total - 1}")
         raise BadInput(f"--{what}={written} does not fit {owner}, which has {has}. Give a number, a range or all.")
     return sorted({number for first, last in bounds for number in range(first, last + 1)})
 
@@ -108,21 +96,22 @@ class Chosen(NamedTuple):
         return sum(len(numbers) for _, numbers in self.machines.values())
 
 
-def choose(google: Google, reach: Reach) -> Chosen:
-    user, _, name = reach.name.rpartition("@")
-    resource = finding.locate(google, reach.kind, name, reach.zone)
+def choose(
+    google: Google, kind: Kind, login: str, zone: str | None, worker: Selection, node: Selection, route: Route
+) -> Chosen:
+    """Finds the workers that the user asked for. `login` is `[USER@]NAME`."""
+    user, _, name = login.rpartition("@")
+    resource = finding.locate(google, kind, name, zone)
     finding.require(resource, "ssh")
     chosen = {}
-    for number, each in (_slices(google, resource, reach.node) if reach.kind == "queued" else {None: resource}).items():
+    for number, each in (_slices(google, resource, node) if kind == "queued" else {None: resource}).items():
         finding.require(each, "ssh")
         machine = machine_of(each)
-        chosen[number] = machine, select(reach.worker, len(machine.workers), "worker", machine.name)
-    return Chosen(reach.route._replace(user=user or None), chosen)
+        chosen[number] = machine, select(worker, len(machine.workers), "worker", machine.name)
+    return Chosen(route._replace(user=user or None), chosen)
 
 
-def prepare(
-    google: Google, chosen: Chosen, progress: Progress, warn: Callable[[str], None], dry_run: bool = False
-) -> list[Recipient]:
+def prepare(google: Google, chosen: Chosen, progress: Progress, warn: Warn, dry_run: bool = False) -> list[Recipient]:
     links = access.links_to(google, [*chosen.machines.values()], chosen.route, progress, dry_run)
     for name in dict.fromkeys(link.machine.name for link in links if link.is_unverified):
         warn(f"no host key is published for {name}, so the first one seen is trusted and kept")

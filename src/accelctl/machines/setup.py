@@ -64,7 +64,7 @@ def _patiently(google: Google, work: Callable[[], object]) -> None:
 def _bind(google: Google, holder: Holder, role: str, member: str) -> None:
     policy = google.send(iam_requests.get_policy(holder))
     if not iam_requests.has_binding(policy, role, member):
-        google.send(iam_requests.set_policy(holder, iam_requests.with_bindings(policy, [(role, member)])))
+        google.send(iam_requests.set_policy(holder, iam_requests.with_binding(policy, role, member)))
 
 
 class _Survey:
@@ -99,22 +99,14 @@ class _Survey:
             if found is False:
                 raise BadInput(f"there is no service account {email}.")
             return []
-        title = f"accelctl: {purpose} of {self._site.account}"[:100]
-        words = [
-            "gcloud",
-            "iam",
-            "service-accounts",
-            "create",
-            name,
-            f"--display-name={title}",
-            f"--project={self._site.id}",
-        ]
-        make = partial(self._google.send, iam_requests.create_account(self._site.id, name, title))
         # To a user who may not look at accounts, only the right to use one shows that it exists.
-        is_missing = not self._holds(Holder("account", email), ["iam.serviceAccounts.actAs"])
-        return (
-            [Step(f"create the service account {email}, for {purpose}", shlex.join(words), make)] if is_missing else []
-        )
+        if self._holds(Holder("account", email), ["iam.serviceAccounts.actAs"]):
+            return []
+        title = f"accelctl: {purpose} of {self._site.account}"[:100]
+        arguments = shlex.join([name, f"--display-name={title}", f"--project={self._site.id}"])
+        command = f"gcloud iam service-accounts create {arguments}"
+        make = partial(self._google.send, iam_requests.create_account(self._site.id, name, title))
+        return [Step(f"create the service account {email}, for {purpose}", command, make)]
 
     def _check_bucket(self, bucket: Json) -> None:
         project = self._look(iam_requests.get_project(self._site.id))
@@ -122,11 +114,8 @@ class _Survey:
         if is_foreign and self._site.bucket.endswith(self._site.owner):
             raise Error(f"gs://{self._site.bucket} belongs to another project. Name another with the setting bucket.")
         policy = self._look(iam_requests.get_policy(Holder("bucket", self._site.bucket)))
-        members = (
-            {each for binding in policy.get("bindings", []) for each in binding["members"]}
-            if isinstance(policy, dict)
-            else set()
-        )
+        bindings = policy.get("bindings", []) if isinstance(policy, dict) else []
+        members = {each for binding in bindings for each in binding["members"]}
         if members & {"allUsers", "allAuthenticatedUsers"}:
             raise Error(f"gs://{self._site.bucket} is public, and jobs keep their secrets there. Make it private.")
 

@@ -61,10 +61,9 @@ def _by_job(held: Listed, owner: str, jobs: dict[str, tuple[Record, Status]]) ->
             each for each in labelled if ours & {names.last_part(each["name"]), labels_of(each).get("batch-job-id")}
         ]
 
-    tokens = sorted({token for each in (*held.batch, *held.queued, *held.vms) if (token := token_of(each, owner))})
     return [
         _Remains(token, of(token, held.batch), of(token, held.queued), of(token, held.vms), jobs.get(token))
-        for token in tokens
+        for token in sorted(held.job_tokens(owner))
     ]
 
 
@@ -75,11 +74,8 @@ def _cause(backend: GoogleBackend, remains: _Remains) -> str | None:
         return _OVERDUE
     if remains.job is None:
         # It may be in a bucket that another target names. Only Batch can say that such a TPU has no watcher.
-        return (
-            _UNWATCHED
-            if remains.batch and remains.queued and not any(map(batch_requests.is_live, remains.batch))
-            else None
-        )
+        is_watched = not remains.batch or any(map(batch_requests.is_live, remains.batch))
+        return _UNWATCHED if remains.queued and not is_watched else None
     record, status = remains.job
     if status.finished:
         return _ENDED
@@ -103,12 +99,8 @@ def _removals(
         reason = None if "batch-job-id" in labels_of(each) and (is_live or not remains.batch) else cause
         if reason or (remains.batch and not is_live):
             zone = names.last_part(each["zone"])
-            found.append(
-                (
-                    Removal("vm", each["name"], zone, reason or _ENDED),
-                    partial(job_resources.delete_vm, google, zone, each["name"]),
-                )
-            )
+            removal = Removal("vm", each["name"], zone, reason or _ENDED)
+            found.append((removal, partial(job_resources.delete_vm, google, zone, each["name"])))
     for each in filter(batch_requests.is_live, remains.batch if cause else ()):
         removal = Removal("batch", names.last_part(each["name"]), batch_requests.region_of(each), cause or "")
         if remains.job and remains.job[0].handle.place["kind"] == "tpu":

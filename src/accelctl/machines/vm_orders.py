@@ -1,26 +1,29 @@
-"""From the options of `vm create` to its requests."""
+"""Turns the options of `vm create` into its requests: the machine type and accelerators, the disks and the driver."""
 
 import re
 import shutil
 from functools import partial
+from typing import NamedTuple
 
 from accelctl.environments import planning
 from accelctl.environments.fit import Machine
 from accelctl.environments.wanted import parse_stack_request
-from accelctl.google import compute_requests, gpu_boot, gpu_machines, names
+from accelctl.google import compute_requests, gpu_boot, gpu_machines, names, tpu_catalogue
 from accelctl.google.client import Google
 from accelctl.google.compute_requests import InstanceSpec, NewDisk, image_family
-from accelctl.google.gpu_machines import CloudGpu
+from accelctl.google.gpu_machines import GPUS, CloudGpu
 from accelctl.google.request import new_request_id
-from accelctl.hardware import cuda, drivers
-from accelctl.machines import offers, options, orders, vm_hardware, vm_setup
-from accelctl.machines.options import Option, at_most_one, disk_size, flag_of, one_of, read_values, text
+from accelctl.google.tpu_catalogue import Shape
+from accelctl.hardware import catalogue, cuda, drivers, fit
+from accelctl.machines import offers, options, orders, vm_setup
+from accelctl.machines.options import Option, at_most_one, count, disk_size, flag_of, one_of, read_values, text
 from accelctl.machines.orders import Creation, Values
-from accelctl.machines.vm_hardware import Hardware
 from accelctl.model.errors import BadInput
+from accelctl.model.gpu import Card, parse_gpu_request
+from accelctl.settings import config
 
 _YES_OR_NO = one_of("yes", "no", "true", "false")
-_KEYS = (
+_DISK_KEYS = (
     *(Option(name, text, "", "") for name in ("name", "device_name", "description", "type")),
     *(Option(name, text, "", "") for name in ("image", "image_family", "image_project")),
     *(Option(name, lambda value: _YES_OR_NO(value) in ("yes", "true"), "", "") for name in ("boot", "auto_delete")),
@@ -28,6 +31,80 @@ _KEYS = (
     Option("mode", one_of("rw", "ro"), "", ""),
 )
 _ABOUT_THE_BOOT_DISK = ("image", "image_family", "image_project", "boot_disk_size", "boot_disk_type")
+#: As in gcloud.
+_PLAIN_MACHINE = "n1-standard-1"
+_DISK_GB, _LEAST_GPU_DISK_GB = 100, 40
+
+
+class Hardware(NamedTuple):
+    machine_type: str
+    gpu: CloudGpu | None = None
+    cards: int = 0
+    tpu: Shape | None = None
+
+    @property
+    def attached_gpus(self) -> tuple[str, int] | None:
+        return (self.gpu.accelerator, self.cards) if self.gpu and self.gpu.most_cpus else None
+
+
+def _card_of(gpu: CloudGpu) -> Card:
+    return Card("", tuple(model for model in catalogue.load(config.load()).models if model.name == gpu.model))
+
+
+def _admitted(request: str) -> tuple[list[CloudGpu], int]:
+    parsed, known = parse_gpu_request(request), catalogue.load(config.load())
+    models = {model.name: model for model in known.models}
+    choices = f"Google Cloud has: {', '.join(gpu.name for gpu in GPUS)}."
+    try:
+        gpu_filter = fit.resolve(parsed, known, ())
+    except fit.UnknownGpu as error:
+        raise BadInput(f"{error.problem} {choices}") from None
+    admitted = [gpu for gpu in GPUS if not fit.why_unfit(Card("", (models[gpu.model],)), gpu_filter)]
+    if not admitted:
+        raise BadInput(f"no GPU on Google Cloud meets --gpu {request}. {choices}")
+    return admitted, parsed.number
+
+
+def _for_gpu(values: Values) -> Hardware:
+    """The cheapest card that meets the request, comes in that number and can be had on these terms."""
+    admitted, cards = _admitted(values["gpu"])
+    is_on_demand = orders.capacity_of(values) == "standard" and "reservation" not in values
+    refusals = []
+    for gpu in sorted(admitted, key=lambda each: is_on_demand and cards in each.not_on_demand):
+        try:
+            return Hardware(gpu_machines.machine_for(gpu, cards, values.get("machine_type")), gpu, cards)
+        except BadInput as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def _for_tpu(values: Values) -> Hardware:
+    at_most_one(values, "tpu", "machine_type")
+    shape = tpu_catalogue.by_type(values["tpu"])
+    generation = shape.generation
+    if not generation.machine_type:
+        command = f"accelctl tpu create NAME --accelerator-type={shape.name}"
+        raise BadInput(f"Compute Engine has only v5p, v6e and tpu7x. For {generation.name}, use `{command}`.")
+    if shape.workers > 1:
+        single = ", ".join(each.name for each in tpu_catalogue.shapes_of(generation) if each.workers == 1)
+        queued = f"For the slice, use `accelctl queued create NAME --accelerator-type={shape.name}`."
+        advice = queued if generation.api_type else "`accelctl queued` makes slices of earlier generations only."
+        raise BadInput(f"{shape.name} has {shape.workers} hosts, and a VM is one ({single}). {advice}")
+    return Hardware(generation.machine_type.format(shape.chips), tpu=shape)
+
+
+def _choose_hardware(values: Values) -> Hardware:
+    given = at_most_one(values, "gpu", "tpu", "accelerator")
+    if given == "accelerator":
+        if len(values["accelerator"]) != 1:
+            raise BadInput("a VM takes one kind of GPU, so give --accelerator once.")
+        (asked,) = values["accelerator"]
+        gpu, cards = gpu_machines.named(asked["type"]), count(asked.get("count", 1))
+        return Hardware(gpu_machines.machine_for(gpu, cards, values.get("machine_type")), gpu, cards)
+    if given:
+        return _for_gpu(values) if given == "gpu" else _for_tpu(values)
+    machine_type = values.get("machine_type", _PLAIN_MACHINE)
+    return Hardware(machine_type, *(gpu_machines.built_in(machine_type) or (None, 0)))
 
 
 def _image(values: Values, project: str) -> str | None:
@@ -46,7 +123,7 @@ def _image(values: Values, project: str) -> str | None:
 def _created(written: Values, project: str) -> tuple[NewDisk, bool]:
     """The disk, and whether the VM boots from it."""
     try:
-        keys = read_values(_KEYS, {key.replace("-", "_"): value for key, value in written.items()})
+        keys = read_values(_DISK_KEYS, {key.replace("-", "_"): value for key, value in written.items()})
         image = _image(keys, project)
     except BadInput as error:
         raise BadInput("--create-disk: " + re.sub(r"(^| )--", r"\1", str(error))) from None
@@ -78,7 +155,7 @@ def disks_of(values: Values, project: str) -> tuple[NewDisk, tuple[NewDisk, ...]
 
 def check_stack(stack: str, hardware: Hardware) -> None:
     """Refuses, before there is anything to pay for, a framework that could not run there."""
-    gpus = tuple(cuda.gpus_of(vm_hardware.card_of(hardware.gpu))) if hardware.gpu else ()
+    gpus = tuple(cuda.gpus_of(_card_of(hardware.gpu))) if hardware.gpu else ()
     branch = str(drivers.driver_for(gpus).branch) if gpus else None
     plan = planning.plan(parse_stack_request(stack), Machine(gpus, branch, hardware.tpu.name if hardware.tpu else None))
     if plan.system_cuda:
@@ -86,9 +163,6 @@ def check_stack(stack: str, hardware: Hardware) -> None:
             f"{plan.framework} {plan.version} needs CUDA {plan.cuda} on the machine. Ask for a later version, "
             "or create the VM without --stack and use `accelctl stack install --system-cuda`."
         )
-
-
-_DISK_GB, _LEAST_GPU_DISK_GB = 100, 40
 
 
 def _reservation(values: Values) -> str | None:
@@ -136,7 +210,7 @@ def _with_driver(spec: InstanceSpec, gpu: CloudGpu, google: Google | None) -> In
     disk = spec.boot_disk
     if disk.size_gb and disk.size_gb < _LEAST_GPU_DISK_GB:
         raise BadInput(f"the driver and CUDA need a --boot-disk-size of at least {_LEAST_GPU_DISK_GB}GB.")
-    image, steps = gpu_boot.image_for_gpu(vm_hardware.card_of(gpu), disk.image, spec.secure_boot, google)
+    image, steps = gpu_boot.image_for_gpu(_card_of(gpu), disk.image, spec.secure_boot, google)
     script = gpu_boot.script(steps, spec.metadata.get("startup-script"))
     return spec._replace(boot_disk=disk._replace(image=image), metadata={**spec.metadata, "startup-script": script})
 
@@ -175,7 +249,7 @@ def _warnings(values: Values, hardware: Hardware, spec: InstanceSpec) -> tuple[s
 
 def for_vm(google: Google, name: str, given: Values, offline: bool) -> Creation:
     values, mark = read_values(options.VM, given), orders.new_mark()
-    zones, hardware = orders.zones_of(google, values), vm_hardware.choose(values)
+    zones, hardware = orders.zones_of(google, values), _choose_hardware(values)
     spec = _as_asked(values, hardware, mark, google.project)
     if values.keys() & {"gpu", "tpu", "stack"}:
         for zone in zones:  # so that plain mistakes are refused before Google is asked anything

@@ -1,15 +1,14 @@
 """What follows a VM's creation: the wait for its GPU, then the framework. The VM's metadata says what is due."""
 
 import json
-from collections.abc import Callable
 from typing import NamedTuple
 
 from accelctl.google import compute_requests, gpu_boot
 from accelctl.google.client import Google
-from accelctl.google.resources import Resource, delete_command
+from accelctl.google.resources import Resource, delete_command, machine_of
 from accelctl.machines import waiting
 from accelctl.model.errors import Error
-from accelctl.model.progress import Progress
+from accelctl.model.progress import Progress, Warn
 
 KEY = "accelctl-setup"
 _VERSION = 1
@@ -34,8 +33,37 @@ def _recorded(vm: Resource) -> Setup:
     raise Error("a newer accelctl made it. Upgrade accelctl.")
 
 
-def finish(google: Google, vm: Resource, progress: Progress, note: Callable[[str], None]) -> None:
-    """May be called again, from any machine."""
+def _install_stack(google: Google, vm: Resource, stack: str, progress: Progress, note: Warn) -> None:
+    """Installs and verifies a framework over SSH."""
+    from accelctl.doctor import installing
+    from accelctl.doctor.choosing import Stated
+    from accelctl.google import access, sessions
+    from accelctl.transport.remote import RemoteHost
+
+    # Naming the accelerator makes its absence an error, where the default would be a CPU build.
+    if "guestAccelerators" in vm.details:
+        stated = Stated(gpu=vm.accelerator)
+    else:
+        stated = Stated(tpu=vm.accelerator) if vm.accelerator else Stated(cpu=True)
+    (link,) = access.links_to(google, [(machine_of(vm), [0])], progress=progress)
+    sessions.await_login(link)
+    host = RemoteHost(link.ssh)
+    try:
+        done = installing.install_on(host, stack, stated=stated, progress=progress)
+    finally:
+        host.close()
+    said = [" ".join(filter(None, (each.message, each.fix))) for each in done.findings if each.severity != "info"]
+    plan = done.environment.plan
+    if not done.link:
+        raise Error(f"{plan.framework} {plan.version} failed its verification. {' '.join(said)}")
+    for line in said:
+        note(f"warning: {line}")
+    devices = ", ".join(each.device for each in done.devices)
+    note(f"{plan.framework} {plan.version} is verified on {devices}. To use it there: source {done.link}/bin/activate")
+
+
+def finish(google: Google, vm: Resource, progress: Progress, note: Warn) -> None:
+    """Does what is due. It may be called again, from any machine."""
     if vm.state != "RUNNING":
         return
     way_back = waiting.rejoin_command(google, "vm", vm.zone, vm.name)
@@ -45,9 +73,7 @@ def finish(google: Google, vm: Resource, progress: Progress, note: Callable[[str
             gpu_boot.await_gpu(google, vm, progress)
             progress(f"the GPU on {vm.name} is usable", 1, 1)
         if setup.stack:
-            from accelctl.machines import vm_stack
-
-            vm_stack.install(google, vm, setup.stack, progress, note)
+            _install_stack(google, vm, setup.stack, progress, note)
     except KeyboardInterrupt:
         raise waiting.Left(
             f"{vm.name} is running, and is being billed. To finish its set-up, run `{way_back}`."

@@ -8,7 +8,7 @@ from accelctl.cli.terminal import confirm, say
 from accelctl.google import finding
 from accelctl.google.client import Google
 from accelctl.google.resources import IN_LINE, Resource
-from accelctl.machines import changing, lifecycle, waiting
+from accelctl.machines import changing, creating, waiting
 from accelctl.model.errors import BadInput, Error
 
 _DONE = {"stop": "stopped", "start": "started", "reset": "reset", "delete": "deleted"}
@@ -21,14 +21,14 @@ def _say_how_to_rejoin(google: Google, resource: Resource) -> None:
 def create(google: Google, args: argparse.Namespace) -> None:
     if args.until_active and not args.wait:
         raise BadInput("--wait and --async cannot be used together. Choose one.")
-    order = lifecycle.order(google, args.kind, args.name, grammar.given(args, args.options), offline=args.dry_run)
-    for warning in order.warnings:
+    creation = creating.plan(google, args.kind, args.name, grammar.given(args, args.options), offline=args.dry_run)
+    for warning in creation.warnings:
         args.warn(warning)
     if args.dry_run:
-        showing.print_requests(google, args, [*order.requests.values()])
+        showing.print_requests(google, args, [*creation.requests.values()])
         return
     with showing_progress() as progress:
-        made = lifecycle.create(google, order, progress, args.warn, args.wait, args.until_active, say)
+        made = creating.create(google, creation, progress, args.warn, args.wait, args.until_active, say)
     showing.print_resource(args, made)
     if not args.wait or made.state in (*IN_LINE, "PROVISIONING"):
         _say_how_to_rejoin(google, made)
@@ -36,7 +36,7 @@ def create(google: Google, args: argparse.Namespace) -> None:
 
 def wait(google: Google, args: argparse.Namespace) -> None:
     with showing_progress() as progress:
-        resource = lifecycle.wait(google, args.kind, args.name, args.zone, progress, say)
+        resource = creating.wait(google, args.kind, args.name, args.zone, progress, say)
     if resource:
         showing.print_resource(args, resource)
     else:
@@ -66,8 +66,8 @@ def change(google: Google, args: argparse.Namespace) -> int:
     resources = [
         finding.locate(google, args.kind, name, args.zone, to_change=True) for name in dict.fromkeys(args.names)
     ]
-    choices = {"force": args.force, "discard_local_ssd": args.discard_local_ssd}
-    requests = [changing.request_for(google.project, args.verb, each, **choices) for each in resources]
+    asked = changing.Change(args.verb, args.wait, args.force, args.discard_local_ssd)
+    requests = [changing.request_for(google.project, asked, each) for each in resources]
     for warning in (warning for each in resources for warning in changing.warnings_for(args.verb, each)):
         args.warn(warning)
     if args.dry_run:
@@ -77,7 +77,7 @@ def change(google: Google, args: argparse.Namespace) -> int:
         _ask(args.verb, resources, google.project)
         resources = [changing.afresh(google, each) for each in resources]
     with showing_progress() as progress:
-        outcomes = changing.change_all(google, args.verb, resources, progress, args.wait, **choices)
+        outcomes = changing.apply_to_all(google, asked, resources, progress)
     for before, after in zip(resources, outcomes, strict=True):
         if isinstance(after, Error):
             say(f"could not {args.verb} {before.name}: {after}")

@@ -1,4 +1,4 @@
-"""The verbs. Each names its handler, so that a call loads only the one that it needs."""
+"""The verbs and their flags. Each verb names its handler, so that a call loads only the one that it needs."""
 
 import argparse
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ PROPERTIES = {
     "access_token_file": "auth_access_token_file",
     "billing_project": "billing_quota_project",
 }
+_CREATE_OPTIONS = {"tpu": options.TPU, "queued": options.QUEUED, "vm": options.VM}
 
 
 def above_zero(text: str) -> int:
@@ -119,9 +120,6 @@ def split_words(lines: Sequence[str]) -> list[str]:
         return [word for line in lines for word in shlex.split(line)]
     except ValueError as error:
         raise BadInput(f"cannot split {' '.join(lines)!r} into words: {str(error).lower()}.") from None
-
-
-_CREATE_OPTIONS = {"tpu": options.TPU, "queued": options.QUEUED, "vm": options.VM}
 
 
 class _Verb(Parser):

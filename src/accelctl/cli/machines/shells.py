@@ -16,7 +16,7 @@ from accelctl.google.access import Route
 from accelctl.google.client import Google
 from accelctl.machines import commands, reaching
 from accelctl.machines.commands import Outcome
-from accelctl.machines.reaching import Chosen, Reach, Recipient
+from accelctl.machines.reaching import Chosen, Recipient
 from accelctl.model.errors import BadInput
 from accelctl.transport.host import call_on_terminal
 
@@ -61,7 +61,7 @@ class _LogFiles:
 def _choose(google: Google, args: argparse.Namespace, name: str) -> Chosen:
     strict = args.strict_host_key_checking == "yes"
     route = Route(None, args.ssh_key_file, args.internal_ip, args.tunnel_through_iap, strict)
-    return reaching.choose(google, Reach(args.kind, name, args.zone, args.worker, args.node, route))
+    return reaching.choose(google, args.kind, name, args.zone, args.worker, args.node, route)
 
 
 def _prepare(google: Google, args: argparse.Namespace, chosen: Chosen) -> list[Recipient]:

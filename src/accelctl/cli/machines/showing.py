@@ -13,6 +13,12 @@ from accelctl.google.request import Request
 from accelctl.google.resources import Resource
 from accelctl.model.units import format_duration
 
+_HEADERS = {
+    "tpu": ("NAME", "ZONE", "ACCELERATOR", "WORKERS", "SPOT", "AGE", "STATE"),
+    "queued": ("NAME", "ZONE", "ACCELERATOR", "NODES", "SPOT", "AGE", "STATE"),
+    "vm": ("NAME", "ZONE", "MACHINE", "ACCELERATOR", "SPOT", "EXTERNAL_IP", "AGE", "STATE"),
+}
+
 
 def format_age(created: float | None) -> str | None:
     if not created:
@@ -42,11 +48,6 @@ _COLUMNS: dict[str, Callable[[Resource], object]] = {
     "EXTERNAL_IP": _external_ip,
     "AGE": lambda each: format_age(each.created),
     "STATE": _state,
-}
-_HEADERS = {
-    "tpu": ("NAME", "ZONE", "ACCELERATOR", "WORKERS", "SPOT", "AGE", "STATE"),
-    "queued": ("NAME", "ZONE", "ACCELERATOR", "NODES", "SPOT", "AGE", "STATE"),
-    "vm": ("NAME", "ZONE", "MACHINE", "ACCELERATOR", "SPOT", "EXTERNAL_IP", "AGE", "STATE"),
 }
 
 

@@ -79,22 +79,17 @@ def arrange(target: Target, offers: list[Offer]) -> Accelerators:
     return Accelerators(target.name, target.backend, _by_model(offers), nodes)
 
 
-class AcceleratorMap:
-    def __init__(self, answers: Answers) -> None:
-        self._answers = answers
+def _read(client: Client, target: Target) -> Accelerators:
+    if registry.bills(target):
+        return Accelerators(target.name, target.backend, [], [], "Google rents machines, and does not tell its stock")
+    backend = client.open(target)
+    try:
+        return arrange(backend.target, backend.offers())
+    except Unsatisfiable as error:
+        return Accelerators(target.name, backend.target.backend, [], [], str(error))
 
-    def of(self, name: str) -> Accelerators:
-        client = Client()
-        target = listed_target(name, client.settings)
-        return self._answers.get(("accelerators", name), _PERIOD, lambda: self._read(client, target))
 
-    def _read(self, client: Client, target: Target) -> Accelerators:
-        if registry.bills(target):
-            return Accelerators(
-                target.name, target.backend, [], [], "Google rents machines, and does not tell its stock"
-            )
-        backend = client.open(target)
-        try:
-            return arrange(backend.target, backend.offers())
-        except Unsatisfiable as error:
-            return Accelerators(target.name, backend.target.backend, [], [], str(error))
+def accelerators_of(name: str, answers: Answers) -> Accelerators:
+    client = Client()
+    target = listed_target(name, client.settings)
+    return answers.get(("accelerators", name), _PERIOD, lambda: _read(client, target))

@@ -22,6 +22,7 @@ _ENDED_PERIOD = 300.0
 MOST_ON_A_PAGE = 500
 #: Jobs at one place are answered for by one query.
 _Place = tuple[str, tuple[str, ...], str]
+_Round = Query[dict[str, tuple[Tracked, Status]]]
 
 
 class Filter(NamedTuple):
@@ -65,9 +66,9 @@ def _row(status: Status) -> _Row:
     return _Row(status, "\n".join(parts).casefold())
 
 
-def _unheard(record: Record, why: str) -> Tracked:
+def _unheard(record: Record, error: Error) -> Tracked:
     job = Tracked(record)
-    job.trouble = why
+    job.trouble = f"{record.handle.target} has not answered yet" if isinstance(error, NotYet) else str(error)
     return job
 
 
@@ -92,9 +93,6 @@ class _Follower:
         for job in jobs:
             job.claimed = dict(job.claimed)
         return {job.record.id: (job, job.status()) for job in jobs}
-
-
-_Round = Query[dict[str, tuple[Tracked, Status]]]
 
 
 class Board:
@@ -135,10 +133,8 @@ class Board:
             if seen := latest.result().get(record.id):
                 return seen
             job = Tracked(record)  # submitted since the round began
-        except NotYet:
-            job = _unheard(record, f"{record.handle.target} has not answered yet")
         except Error as error:
-            job = _unheard(record, str(error))
+            job = _unheard(record, error)
         return job, job.status()
 
     def _rows(self, ids: list[str], only_live: bool, problems: list[str]) -> Iterator[_Row]:
@@ -180,9 +176,8 @@ class Board:
     def tracked(self, record: Record) -> Tracked:
         """With its tasks read, or with `trouble` saying why not."""
         if not record.final:
-            return self._as_seen(
-                record, self._round(record.handle.store_key, {**self._live_records(), record.id: record})
-            )[0]
+            live = {**self._live_records(), record.id: record}
+            return self._as_seen(record, self._round(record.handle.store_key, live))[0]
 
         def read() -> Tracked:
             job = Watcher(self.client, [record], by_task=True).look()[record.id]
@@ -192,7 +187,5 @@ class Board:
 
         try:
             return self._answers.get(("ended", record.id), _ENDED_PERIOD, read)
-        except NotYet:
-            return _unheard(record, f"{record.handle.target} has not answered yet")
         except Error as error:
-            return _unheard(record, str(error))
+            return _unheard(record, error)

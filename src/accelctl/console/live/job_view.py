@@ -21,6 +21,9 @@ from accelctl.runs.store import RunStore
 TAIL_BYTES = 64 * 1024
 _PROBES = 32
 _STEPS = [logs.CHUNK * _PROBES**power for power in (3, 2, 1, 0)]
+_LOG_PERIOD, _USE_PERIOD, _WHY_PERIOD, _ENDED_PERIOD = 2.0, 5.0, 20.0, 300.0
+_STREAMS = {"stdout": "out", "stderr": "err"}
+_MOST_TAILS = 64
 
 
 class Span(NamedTuple):
@@ -87,11 +90,6 @@ class Log(NamedTuple):
             if span.start and len(span.data) < TAIL_BYTES:
                 span = self.read(span.end - TAIL_BYTES)
         return span.since(span.end - TAIL_BYTES)
-
-
-_LOG_PERIOD, _USE_PERIOD, _WHY_PERIOD, _ENDED_PERIOD = 2.0, 5.0, 20.0, 300.0
-_STREAMS = {"stdout": "out", "stderr": "err"}
-_MOST_TAILS = 64
 
 
 class Stretch(NamedTuple):

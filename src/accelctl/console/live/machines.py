@@ -12,7 +12,7 @@ from accelctl.google import finding, names
 from accelctl.google.gpu_machines import GPUS
 from accelctl.google.resources import NOUNS, Kind
 from accelctl.jobs.client import Client
-from accelctl.machines import changing, costs, lifecycle, offers
+from accelctl.machines import changing, costs, creating, offers
 from accelctl.machines.occupants import Occupants
 from accelctl.machines.options import switch
 from accelctl.model.errors import BadInput
@@ -66,8 +66,8 @@ def _list(kind: Kind) -> Listing:
 
 def _quote(kind: Kind, name: str, options: Mapping[str, Any]) -> Quote:
     backend = _backend()
-    order = lifecycle.order(backend.google, kind, name, options, offline=True)
-    return Quote(costs.hourly_cost_of(order, backend.cloud), order.warnings)
+    creation = creating.plan(backend.google, kind, name, options, offline=True)
+    return Quote(costs.hourly_cost_of(creation, backend.cloud), creation.warnings)
 
 
 def _choices() -> Choices:
@@ -112,14 +112,14 @@ class Machines:
         google = _backend().google
         if project not in (None, google.project):
             raise BadInput(f"the project is now {google.project}, not {project}, so nothing was created. Start again.")
-        order = lifecycle.order(google, checked_kind(kind), name, options)
+        creation = creating.plan(google, checked_kind(kind), name, options)
 
         def work(progress: Progress, warn: Warn) -> None:
-            for warning in order.warnings:
+            for warning in creation.warnings:
                 warn(warning)
-            lifecycle.create(google, order, progress, warn, True, False, lambda note: progress(note, 0, None))
+            creating.create(google, creation, progress, warn, True, False, lambda note: progress(note, 0, None))
 
-        return self._operations.begin("cloud", f"Create the {NOUNS[order.kind]} {name}", work)
+        return self._operations.begin("cloud", f"Create the {NOUNS[creation.kind]} {name}", work)
 
     def change(
         self,
@@ -134,14 +134,15 @@ class Machines:
         """With `created`, another machine that has since taken the name is left alone."""
         if verb not in _VERBS:
             raise BadInput(f"{verb!r} is not one of {', '.join(_VERBS)}.")
-        action, checked, google = cast(changing.Verb, verb), checked_kind(kind), _backend().google
+        change = changing.Change(cast(changing.Verb, verb), True, force, discard_local_ssd)
+        checked, google = checked_kind(kind), _backend().google
 
         def work(progress: Progress, warn: Warn) -> None:
             resource = finding.locate(google, checked, name, zone)
             if created not in (None, resource.created):
                 raise BadInput(f"{resource} was made anew since you chose it, so it is left as it is.")
-            for warning in changing.warnings_for(action, resource):
+            for warning in changing.warnings_for(change.verb, resource):
                 warn(warning)
-            changing.change(google, action, resource, progress, True, force, discard_local_ssd)
+            changing.apply(google, change, resource, progress)
 
         return self._operations.begin("cloud", f"{verb.capitalize()} the {NOUNS[checked]} {name}", work)

@@ -30,7 +30,7 @@ def describe(error: Exception) -> str:
 
 
 class Operations:
-    def __init__(self, changed: Callable[[str], None]) -> None:
+    def __init__(self, changed: Warn) -> None:
         """`changed` is told the topic of each operation that ends."""
         self._changed = changed
         self._all: dict[int, Operation] = {}
