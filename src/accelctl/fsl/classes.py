@@ -1,4 +1,4 @@
-"""Coprocessors and their classes on a cluster that has no fsl_sub.yml, from the GPUs that it reports. Pure."""
+"""Coprocessors and their classes: from fsl_sub.yml or, where there is none, from the GPUs of the cluster. Pure."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -91,8 +91,8 @@ def discovered_groups(cards: Sequence[Card], configured: Mapping[str, GpuRequest
 
 
 def members(group: GpuRequest, cards: Sequence[Card], catalogue: Catalogue) -> list[Card]:
-    wish = fit.resolve(group, catalogue, cards)
-    return [card for card in cards if fit.why_unfit(card, wish) is None]
+    gpu_filter = fit.resolve(group, catalogue, cards)
+    return [card for card in cards if fit.why_unfit(card, gpu_filter) is None]
 
 
 def _letter(card: Card) -> str:

@@ -37,17 +37,17 @@ def held_ids(text: str | None) -> list[str]:
     return list(dict.fromkeys(each for each in re.split(r"[,\s]+", text or "") if each not in ("", "-1")))
 
 
-def holds(order: Submission, jobs: Iterable[str], kind: Literal["any", "ok"]) -> tuple[NativeDependency, ...]:
+def holds(submission: Submission, jobs: Iterable[str], kind: Literal["any", "ok"]) -> tuple[NativeDependency, ...]:
     """On those jobs, and on the arrays of --array_hold."""
-    by_task: Literal["any", "ok", "each"] = "each" if order.config.rules["array_holds"] else kind
-    arrays = (NativeDependency(each, by_task) for each in held_ids(order.options.array_hold))
+    by_task: Literal["any", "ok", "each"] = "each" if submission.config.rules["array_holds"] else kind
+    arrays = (NativeDependency(each, by_task) for each in held_ids(submission.options.array_hold))
     return (*(NativeDependency(each, kind) for each in jobs), *arrays)
 
 
-def mail_events(order: Submission) -> list[str]:
+def mail_events(submission: Submission) -> list[str]:
     """In the scheduler's words. None where the site sends no mail."""
-    rules = order.config.rules
-    asked = (order.options.mailoptions or rules["mail_mode"] or "n") if rules["mail_support"] else ""
+    rules = submission.config.rules
+    asked = (submission.options.mailoptions or rules["mail_mode"] or "n") if rules["mail_support"] else ""
     modes = [asked] if asked in rules["mail_modes"] else list(asked.replace(",", ""))
     if unknown := [mode for mode in modes if mode not in rules["mail_modes"]]:
         raise BadInput(

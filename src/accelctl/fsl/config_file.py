@@ -1,4 +1,4 @@
-"""Reads one fsl_sub.yml. Every complaint names the file, the line and the key."""
+"""The keys and defaults of fsl_sub.yml, and its reader. Every complaint names the file, the line and the key."""
 
 import re
 from typing import Any, NamedTuple
@@ -19,6 +19,18 @@ TEXT_OR_OFF = "a name or false"
 #: A name counts as true, as it does for the original.
 SWITCH_OR_NAME = "true, false or a name"
 QUEUE_NEEDS = ("time", "max_size", "slot_size", "max_slots")
+Path = tuple[str, ...]
+_MOST_CHARACTERS = 2**20
+#: With aliases, a short file can stand for any number of values.
+_MOST_VALUES = 200_000
+_DEEPEST = 20
+_MOST_MARKS = 4000
+_HINTS = {
+    "\t": " Indent with spaces, not tabs.",
+    "(?m)^```": " Remove the Markdown fence.",
+    TYPOGRAPHY.pattern: " It has curly quotes or a no-break space.",
+}
+_TAG = "tag:yaml.org,2002:"
 
 
 def _all(kind: str, names: str) -> dict[str, Any]:
@@ -106,21 +118,6 @@ DEFAULTS: dict[str, Any] = {
     "coproc_opts": {"cuda": {"presence_test": "nvidia-smi", "uses_modules": False, "module_parent": "cuda"}},
     "queues": {},
 }
-
-
-Path = tuple[str, ...]
-
-_MOST_CHARACTERS = 2**20
-#: With aliases, a short file can stand for any number of values.
-_MOST_VALUES = 200_000
-_DEEPEST = 20
-_MOST_MARKS = 4000
-_HINTS = {
-    "\t": " Indent with spaces, not tabs.",
-    "(?m)^```": " Remove the Markdown fence.",
-    TYPOGRAPHY.pattern: " It has curly quotes or a no-break space.",
-}
-_TAG = "tag:yaml.org,2002:"
 
 
 class BadConfig(Error):

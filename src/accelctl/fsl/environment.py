@@ -15,25 +15,19 @@ from accelctl.model.errors import BadInput, Unsatisfiable
 from accelctl.model.job import Job
 from accelctl.runner.system import commands
 
-#: Each of these holds the name of another variable. Scripts know the first by both spellings.
-_POINTERS = (
-    "JOBID_VAR",
-    "JOB_ID_VAR",
-    *(f"ARRAY{each}_VAR" for each in ("TASKID", "STARTID", "ENDID", "STEPSIZE", "COUNT")),
-)
-_POINTED_AT = {
-    "shell": (
-        *("SHELL_JOB_ID", "SHELL_JOB_ID", "SHELL_TASK_ID", "SHELL_TASK_FIRST", "SHELL_TASK_LAST"),
-        *("SHELL_TASK_STEPSIZE", "SHELL_ARRAYCOUNT"),
-    ),
-    "slurm": (
-        "SLURM_JOB_ID",
-        "SLURM_JOB_ID",
-        *(f"SLURM_ARRAY_TASK_{each}" for each in ("ID", "MIN", "MAX", "STEP", "COUNT")),
-    ),
-    "sge": ("JOB_ID", "JOB_ID", "SGE_TASK_ID", "SGE_TASK_FIRST", "SGE_TASK_LAST", "SGE_TASK_STEPSIZE", ""),
+#: Each of these holds the name of another variable: with no cluster, on Slurm and on Grid Engine.
+_POINTERS = {
+    # Scripts know the first by both spellings.
+    "FSLSUB_JOBID_VAR": ("SHELL_JOB_ID", "SLURM_JOB_ID", "JOB_ID"),
+    "FSLSUB_JOB_ID_VAR": ("SHELL_JOB_ID", "SLURM_JOB_ID", "JOB_ID"),
+    "FSLSUB_ARRAYTASKID_VAR": ("SHELL_TASK_ID", "SLURM_ARRAY_TASK_ID", "SGE_TASK_ID"),
+    "FSLSUB_ARRAYSTARTID_VAR": ("SHELL_TASK_FIRST", "SLURM_ARRAY_TASK_MIN", "SGE_TASK_FIRST"),
+    "FSLSUB_ARRAYENDID_VAR": ("SHELL_TASK_LAST", "SLURM_ARRAY_TASK_MAX", "SGE_TASK_LAST"),
+    "FSLSUB_ARRAYSTEPSIZE_VAR": ("SHELL_TASK_STEPSIZE", "SLURM_ARRAY_TASK_STEP", "SGE_TASK_STEPSIZE"),
+    "FSLSUB_ARRAYCOUNT_VAR": ("SHELL_ARRAYCOUNT", "SLURM_ARRAY_TASK_COUNT", ""),
+    "FSLSUB_NSLOTS": ("SHELL_NCPUS", "SLURM_CPUS_PER_TASK", "NSLOTS"),
 }
-_SLOTS = {"shell": "SHELL_NCPUS", "slurm": "SLURM_CPUS_PER_TASK", "sge": "NSLOTS"}
+_SYSTEM = ("LMOD_CMD", "LMOD_PKG", "MODULES_CMD", "MODULESHOME", "MODULEPATH")
 
 
 def exported(entries: list[str], environ: Mapping[str, str]) -> dict[str, str]:
@@ -50,14 +44,11 @@ def exported(entries: list[str], environ: Mapping[str, str]) -> dict[str, str]:
 def variables_for_job(config: FslConfig, options: Options, slots: int, environ: Mapping[str, str]) -> dict[str, str]:
     values = exported([*config.values["export_vars"], *config.rules.get("export_vars", ())], environ)
     values.update(dict.fromkeys([*config.values["thread_control"], "FSLSUB_PARALLEL"], str(slots)))
-    values.update({f"FSLSUB_{name}": to for name, to in zip(_POINTERS, _POINTED_AT[config.method], strict=True)})
-    values["FSLSUB_NSLOTS"] = _SLOTS[config.method]
+    column = ("shell", "slurm", "sge").index(config.method)
+    values.update({name: row[column] for name, row in _POINTERS.items()})
     if environ.get("FSLSUB_CONF"):
         values["FSLSUB_CONF"] = os.path.abspath(environ["FSLSUB_CONF"])
     return {**values, **exported(list(options.export), environ)}
-
-
-_SYSTEM = ("LMOD_CMD", "LMOD_PKG", "MODULES_CMD", "MODULESHOME", "MODULEPATH")
 
 
 def _system(config: FslConfig, environ: Mapping[str, str]) -> dict[str, str]:

@@ -11,6 +11,11 @@ from typing import Any, NamedTuple
 from accelctl.fsl.options import Options
 from accelctl.model.errors import BadInput, did_you_mean
 
+#: The release of fsl_sub whose behaviour this is.
+LIKE_VERSION = "2.11.0"
+_WHOLE = ("jobtime", "jobram", "array_limit", "coprocessor_multi", "priority", "delete_job")
+_REPEATABLE = ("queue", "resource", "extra", "export")
+
 
 class Flag(NamedTuple):
     name: str
@@ -21,8 +26,6 @@ class Flag(NamedTuple):
     meaning: str
 
 
-#: The release of fsl_sub whose behaviour this is.
-LIKE_VERSION = "2.11.0"
 FLAGS = (
     Flag("jobtime", "T", "MINUTES", "expected run time, which picks the queue"),
     Flag("jobram", "R", "GB", "memory for the whole job"),
@@ -66,8 +69,6 @@ FLAGS = (
 )
 _BY_NAME = {flag.name: flag for flag in FLAGS}
 _BY_LETTER = {flag.letter: flag for flag in FLAGS if flag.letter}
-_WHOLE = ("jobtime", "jobram", "array_limit", "coprocessor_multi", "priority", "delete_job")
-_REPEATABLE = ("queue", "resource", "extra", "export")
 
 
 class Parsed(NamedTuple):

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from accelctl.backends.forms import PATIENCE
 from accelctl.backends.gridengine.cell_files import parse_complexes
@@ -17,6 +17,7 @@ from accelctl.fsl.options import is_true
 from accelctl.fsl.work import literal, log_paths
 from accelctl.model.errors import BadInput, Unsatisfiable
 from accelctl.model.job import Array, Job, NativeDependency, parse_array
+from accelctl.model.progress import Warn
 from accelctl.runner.system import commands
 
 #: An option's name, then its values.
@@ -26,6 +27,14 @@ Option = tuple[str, ...]
 _SET_ASIDE = ("-o", "-e", "-j", "-tc", "-S", "-cwd", "-terse", "-notify", "-b", "-shell", "-C")
 #: With these, no job would be queued, qsub would not return, or the option would be dropped.
 _REFUSED = ("-verify", "-help", "-@", "-sync", "-i")
+#: A resource map grants names such as `gpu0 v100_1` or UUIDs; any other resource gives its amount, such as `2.000000`.
+#: The job's preparation keeps `accelctl_gpus` as its devices.
+_SET_VISIBLE = """accelctl_granted=$(printf '%s\\n' "$SGE_HGR_{0}" | tr ' ,' '\\n\\n' | sed -nE -e '/^[0-9]+[.]/d' \\
+    -e '/^(GPU|MIG)-.{{8}}/{{p;d;}}' -e 's/^(.*[^0-9])?([0-9]+)$/\\2/p' | paste -sd, -)
+if [ -n "$accelctl_granted" ]; then
+    accelctl_gpus=$accelctl_granted
+    export CUDA_VISIBLE_DEVICES=$accelctl_gpus GPU_DEVICE_ORDINAL=$accelctl_gpus
+fi"""
 
 
 def parse(words: Sequence[str]) -> list[Option]:
@@ -89,16 +98,6 @@ def absorb(job: Job, options: Sequence[Option], environ: Mapping[str, str]) -> J
     return job._replace(log_paths=(out, out if is_true(last.get("-j")) else err))
 
 
-#: A resource map grants names such as `gpu0 v100_1` or UUIDs; any other resource gives its amount, such as `2.000000`.
-#: The job's preparation keeps `accelctl_gpus` as its devices.
-_SET_VISIBLE = """accelctl_granted=$(printf '%s\\n' "$SGE_HGR_{0}" | tr ' ,' '\\n\\n' | sed -nE -e '/^[0-9]+[.]/d' \\
-    -e '/^(GPU|MIG)-.{{8}}/{{p;d;}}' -e 's/^(.*[^0-9])?([0-9]+)$/\\2/p' | paste -sd, -)
-if [ -n "$accelctl_granted" ]; then
-    accelctl_gpus=$accelctl_granted
-    export CUDA_VISIBLE_DEVICES=$accelctl_gpus GPU_DEVICE_ORDINAL=$accelctl_gpus
-fi"""
-
-
 def _gpu_amount(gpus: Coprocessor, slots: int) -> str:
     """Most sites' consumables count for each slot, so `gpu=2` with two slots would book four cards."""
     listing = commands.run_all([["qconf", "-sc"]], PATIENCE)[0]["out"] if slots > 1 else ""
@@ -109,8 +108,8 @@ def _gpu_amount(gpus: Coprocessor, slots: int) -> str:
     return share
 
 
-def _requests(order: Submission, slots: int) -> list[str]:
-    config, options, gpus, _, _ = order
+def _requests(submission: Submission, slots: int) -> list[str]:
+    config, options, gpus, _, _ = submission
     requests = []
     if gpus:
         if gpus.classes and gpus.rules.get("class_resource"):
@@ -124,8 +123,8 @@ def _requests(order: Submission, slots: int) -> list[str]:
     return [*requests, *options.resource]
 
 
-def _time_limit(order: Submission) -> int | None:
-    config, options, _, choice, environ = order
+def _time_limit(submission: Submission) -> int | None:
+    config, options, _, choice, environ = submission
     if options.jobtime and cluster.passes_time(config, environ):
         return options.jobtime * 60
     if not config.rules["set_hard_time"] or is_true(environ.get("FSLSUB_NOTIMELIMIT")):
@@ -134,9 +133,9 @@ def _time_limit(order: Submission) -> int | None:
     return min((int(queue["time"] * 60) for queue in choice.described), default=None) or None
 
 
-def _manners(order: Submission, slots: int) -> list[Option]:
+def _manners(submission: Submission, slots: int) -> list[Option]:
     """Binding, priority and mail."""
-    rules, options, gpus = order.config.rules, order.options, order.gpus
+    rules, options, gpus = submission.config.rules, submission.options, submission.gpus
     found: list[Option] = []
     if rules["affinity_type"] and not (gpus and gpus.rules.get("no_binding", True)):
         found.append(("-binding", f"{rules['affinity_type']}:{slots}"))
@@ -145,40 +144,40 @@ def _manners(order: Submission, slots: int) -> list[Option]:
         if not (least is None or most is None or least <= options.priority <= most):
             raise BadInput(f"-p must be from {least} to {most}.")
         found.append(("-p", str(options.priority)))
-    if events := cluster.mail_events(order):
+    if events := cluster.mail_events(submission):
         found += [("-m", ",".join(events)), ("-M", cluster.mail_address(options))]
     return found
 
 
-def _site_options(order: Submission) -> list[Option]:
-    parallel_env = queues.parallel_env(order.config, order.options, order.gpus, order.choice.slots)
-    slots = order.choice.slots if parallel_env else 1
+def _site_options(submission: Submission) -> list[Option]:
+    parallel_env = queues.parallel_env(submission.config, submission.options, submission.gpus, submission.choice.slots)
+    slots = submission.choice.slots if parallel_env else 1
     found: list[Option] = [("-pe", parallel_env, str(slots)), ("-R", "y")] if parallel_env else []
-    return [*found, *(("-l", each) for each in _requests(order, slots)), *_manners(order, slots)]
+    return [*found, *(("-l", each) for each in _requests(submission, slots)), *_manners(submission, slots)]
 
 
-def _holds(order: Submission, is_verbatim: bool) -> tuple[NativeDependency, ...]:
+def _holds(submission: Submission, is_verbatim: bool) -> tuple[NativeDependency, ...]:
     """Grid Engine has no hold that needs success, so only a job that accelctl places can have one."""
-    ids = cluster.held_ids(order.options.jobhold)
-    is_strict = not is_verbatim and is_true(order.environ.get("FSLSUB_STRICTDEPS"))
+    ids = cluster.held_ids(submission.options.jobhold)
+    is_strict = not is_verbatim and is_true(submission.environ.get("FSLSUB_STRICTDEPS"))
     if is_strict and not all(map(str.isdecimal, ids)):
         raise BadInput("with FSLSUB_STRICTDEPS, -j takes only ids, since a job's success is looked up by its id.")
-    return cluster.holds(order, ids, "ok" if is_strict else "any")
+    return cluster.holds(submission, ids, "ok" if is_strict else "any")
 
 
-def complete(job: Job, order: Submission, warn: Callable[[str], None]) -> Job:
-    _, options, gpus, choice, environ = order
+def complete(job: Job, submission: Submission, warn: Warn) -> Job:
+    _, options, gpus, choice, environ = submission
     job = job._replace(
         queue=",".join(choice.names) or None,
         cpus=choice.slots,
         memory_mb=options.jobram and options.jobram * 1024,
-        time_limit=_time_limit(order),
+        time_limit=_time_limit(submission),
         account=options.project,
-        after_native=_holds(order, job.verbatim),
+        after_native=_holds(submission, job.verbatim),
     )
     if gpus and gpus.rules.get("set_visible") and gpus.resource.isidentifier():
         job = job._replace(setup=(_SET_VISIBLE.format(gpus.resource),))
-    ours: list[Option] = _site_options(order) if job.verbatim else [("-l", each) for each in options.resource]
+    ours: list[Option] = _site_options(submission) if job.verbatim else [("-l", each) for each in options.resource]
     if options.parallel_env and not job.verbatim:
         ours.append(("-pe", options.parallel_env, str(choice.slots)))
     for extras in map(parse, cluster.extra_words(options, environ)):

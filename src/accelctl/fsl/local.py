@@ -83,11 +83,8 @@ def _complete(job: Job, options: Options, site: Installation, number: str) -> Jo
         "SHELL_NCPUS": str(threads),
     }
     if job.array:
-        limit = (
-            1
-            if _must_be_serial(job, options, config)
-            else min(cores, job.array.limit or cores, options.threads or cores)
-        )
+        most = min(cores, job.array.limit or cores, options.threads or cores)
+        limit = 1 if _must_be_serial(job, options, config) else most
         env.update(_array_variables(job.array))
         job = job._replace(array=Array(job.array.tasks, limit), patterned_env=(("SHELL_TASK_ID", "{task}"),))
     paths = work.log_paths(job, options.logdir, _log_number(site, number)) if config.rules["log_to_file"] else None

@@ -61,7 +61,9 @@ def report(site: Installation, number: int, task: int | None = None) -> Report |
 
 
 def _shown(value: Any) -> str:
-    return "" if value is None else value.strftime("%d/%m/%Y %H:%M:%S") if isinstance(value, datetime) else str(value)
+    if isinstance(value, datetime):
+        return value.strftime("%d/%m/%Y %H:%M:%S")
+    return "" if value is None else str(value)
 
 
 def _task_fields(task: Report) -> dict[str, Any]:
@@ -83,15 +85,9 @@ def as_text(found: Report) -> str:
 
 def as_rows(found: Report) -> str:
     """A heading, then a line for each task."""
-    rows = [
-        {
-            "Id": found["id"],
-            "Array ID": number,
-            "Name": found["name"],
-            "Submitted": found["sub_time"],
-            **_task_fields(task),
-        }
-        for number, task in found["tasks"].items()
-    ]
+    rows = []
+    for number, task in found["tasks"].items():
+        job = {"Id": found["id"], "Array ID": number, "Name": found["name"], "Submitted": found["sub_time"]}
+        rows.append({**job, **_task_fields(task)})
     cells = [list(rows[0]), *([re.sub(r"[|\n]", " ", _shown(value)) for value in row.values()] for row in rows)]
     return "\n".join(map("|".join, cells))

@@ -60,10 +60,8 @@ def _slurm_lines(job: Job, asked: tuple[str, ...]) -> list[list[str]]:
     ours = re.compile(r"--(parsable|comment=accelctl-|output=|open-mode=)")
     numbers = {"id": "%A" if job.array else "%j", "task": "%a"}
     out, err = (path.replace("%", "%%").format(**numbers) for path in job.log_paths or (os.devnull,) * 2)
-    return [
-        [word]
-        for word in (*(each for each in asked[1:-1] if not ours.match(each)), f"--output={out}", f"--error={err}")
-    ]
+    kept = [[word] for word in asked[1:-1] if not ours.match(word)]
+    return [*kept, [f"--output={out}"], [f"--error={err}"]]
 
 
 def _gridengine_lines(job: Job, asked: tuple[str, ...]) -> list[list[str]]:

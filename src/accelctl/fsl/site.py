@@ -1,4 +1,4 @@
-"""Where fsl_sub's jobs go from here, and the questions that scripts ask about that."""
+"""Where fsl_sub's jobs and their records go from here, and the questions that scripts ask about that."""
 
 import os
 from collections.abc import Sequence
@@ -14,6 +14,10 @@ from accelctl.model.errors import BadInput
 from accelctl.model.gpu import Card, GpuRequest
 from accelctl.runner.probe import facts
 from accelctl.runner.system import commands, files, homes
+
+_DELETE = {"slurm": "scancel", "sge": "qdel"}
+_SUBMIT = {"slurm": "sbatch", "gridengine": "qsub"}
+_METHODS = {target: method for method, target in config.TARGETS.items()}
 
 
 def _can_write(folder: str) -> bool:
@@ -40,11 +44,6 @@ def shared_root(folders: Sequence[str]) -> str:
     if root := next(filter(homes.make_own_folder, spares), None):
         return root
     raise BadInput("neither the home directory nor this one can be written. Name a directory for the logs with -l.")
-
-
-_DELETE = {"slurm": "scancel", "sge": "qdel"}
-_SUBMIT = {"slurm": "sbatch", "gridengine": "qsub"}
-_METHODS = {target: method for method, target in config.TARGETS.items()}
 
 
 class Installation:
@@ -118,8 +117,7 @@ class Installation:
         if self.session.settings.state_dir != homes.state_dir() and not target.root:
             self.session.settings = self.session.settings.with_root(target.name, shared_root(folders))
 
-    def discovered_need(self, options: Options) -> GpuRequest:
-
+    def discovered_request(self, options: Options) -> GpuRequest:
         known = catalogue.load(self.session.settings)
         return classes.discovered_request(options, self._cards, self.backend.target.gpu_groups, known)
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -18,6 +18,7 @@ from accelctl.fsl.work import literal
 from accelctl.model.errors import BadInput
 from accelctl.model.gpu import GpuRequest
 from accelctl.model.job import Job, NativeDependency, parse_array
+from accelctl.model.progress import Warn
 from accelctl.runner.probe import facts
 from accelctl.runner.system import commands
 
@@ -25,6 +26,9 @@ _FIELDS = {"--job-name": "name", "--partition": "queue", "--account": "account",
 _IGNORED = ("--parsable", "--quiet")
 #: With these, no job would be queued where we could follow it, or the option would be dropped.
 _REFUSED = ("--wrap", "--test-only", "--clusters", "--help", "--usage", "--version", "--wait", "--input")
+_SACCTMGR_PATIENCE = 20
+_KINDS: dict[str, Literal["any", "ok", "each"]] = {"afterany": "any", "afterok": "ok", "aftercorr": "each"}
+_PLAIN_HOLD = rf"({'|'.join(_KINDS)})(:[1-9][0-9]*(_[0-9]+)?)+"
 
 
 def _pattern(path: str, job: Job, environ: Mapping[str, str]) -> str:
@@ -72,12 +76,9 @@ def absorb(job: Job, options: Sequence[Option], environ: Mapping[str, str]) -> J
     return job._replace(log_paths=(out, logs.get("--error") or (job.log_paths[1] if job.log_paths else out)))
 
 
-_PATIENCE = 20
-
-
 def _default_account() -> str | None:
     query = ["sacctmgr", "-nP", "show", "user", facts.identity()["user"], "format=DefaultAccount"]
-    (reply,) = commands.run_all([query], _PATIENCE)
+    (reply,) = commands.run_all([query], _SACCTMGR_PATIENCE)
     return (reply["out"].strip() or None) if reply["code"] == 0 else None
 
 
@@ -87,12 +88,12 @@ def _by_pattern(rule: str, account: str) -> str:
     return pattern.replace("*", account.removesuffix(suffix)) + suffix
 
 
-def choose_account(order: Submission, usual: str | None, warn: Callable[[str], None]) -> str | None:
+def choose_account(submission: Submission, usual: str | None, warn: Warn) -> str | None:
     """`usual` is the account of accelctl's own settings."""
-    project, environ = order.options.project, order.environ
-    if not order.options.coprocessor:
+    project, environ = submission.options.project, submission.environ
+    if not submission.options.coprocessor:
         return project
-    rules = order.gpus.rules if order.gpus else {}
+    rules = submission.gpus.rules if submission.gpus else {}
     if named := environ.get("FSLSUB_PROJECT_COPROCESSOR"):
         return named
     if rule := rules.get("account_auto_pattern"):
@@ -109,26 +110,22 @@ def choose_account(order: Submission, usual: str | None, warn: Callable[[str], N
     return rules.get("account") or project
 
 
-_KINDS: dict[str, Literal["any", "ok", "each"]] = {"afterany": "any", "afterok": "ok", "aftercorr": "each"}
-_PLAIN_HOLD = rf"({'|'.join(_KINDS)})(:[1-9][0-9]*(_[0-9]+)?)+"
-
-
-def _with_holds(job: Job, order: Submission) -> Job:
-    rules, text = order.config.rules, order.options.jobhold or ""
+def _with_holds(job: Job, submission: Submission) -> Job:
+    rules, text = submission.config.rules, submission.options.jobhold or ""
     if re.fullmatch(rf"{_PLAIN_HOLD}(,{_PLAIN_HOLD})*", text.strip()):
         parts = (each.split(":") for each in text.strip().split(","))
         own = [NativeDependency(each, _KINDS[kind]) for kind, *ids in parts for each in ids]
-        return job._replace(after_native=(*own, *cluster.holds(order, (), "any")))
+        return job._replace(after_native=(*own, *cluster.holds(submission, (), "any")))
     if re.match(r"\s*(after[a-z]*:|singleton)", text):
         if not job.verbatim:
             raise BadInput(f"-j {text}: with no queues in fsl_sub.yml, a hold is ids or one of {', '.join(_KINDS)}.")
         return job._replace(
-            native=(*job.native, f"--dependency={text.strip()}"), after_native=cluster.holds(order, (), "any")
+            native=(*job.native, f"--dependency={text.strip()}"), after_native=cluster.holds(submission, (), "any")
         )
     is_strict = rules["strict_dependencies"] or rules.get("strict_dependancies")
-    if order.environ.get("FSLSUB_STRICTDEPS"):
-        is_strict = is_true(order.environ["FSLSUB_STRICTDEPS"])
-    holds = cluster.holds(order, cluster.held_ids(text.replace(":", ",")), "ok" if is_strict else "any")
+    if submission.environ.get("FSLSUB_STRICTDEPS"):
+        is_strict = is_true(submission.environ["FSLSUB_STRICTDEPS"])
+    holds = cluster.holds(submission, cluster.held_ids(text.replace(":", ",")), "ok" if is_strict else "any")
     # Grid Engine's way of naming a task, 5.2, is taken too.
     holds = tuple(each._replace(id=re.sub(r"^([0-9]+)\.", r"\1_", each.id)) for each in holds)
     if wrong := [each.id for each in holds if not re.fullmatch(r"[1-9][0-9]*(_[0-9]+)?", each.id)]:
@@ -148,22 +145,22 @@ def _has_only_wanted(queue: Table, gpus: Coprocessor, config: FslConfig) -> bool
     return bool(offers.get(gpus.name, {}).get("classes")) and there <= set(gpus.class_resources)
 
 
-def _types(gpus: Coprocessor, order: Submission) -> tuple[str, ...]:
+def _types(gpus: Coprocessor, submission: Submission) -> tuple[str, ...]:
     """The kinds of card to ask for by name; none where a constraint or the partitions choose the card."""
-    has_class, (names, _, described, _) = order.options.coprocessor_class, order.choice
+    has_class, (names, _, described, _) = submission.options.coprocessor_class, submission.choice
     if gpus.rules.get("class_constraint") or not gpus.classes:
         return ()
     if gpus.rules.get("filter_queue_capability"):
-        is_pure = len(described) == len(names) and all(_has_only_wanted(each, gpus, order.config) for each in described)
+        is_pure = len(described) == len(names) and all(
+            _has_only_wanted(each, gpus, submission.config) for each in described
+        )
         if is_pure or not has_class:
             return ()
     return gpus.class_resources if has_class else (*gpus.class_resources, "any")
 
 
-def _with_gpus(
-    job: Job, gpus: Coprocessor, order: Submission, is_constrained: bool, warn: Callable[[str], None]
-) -> Job:
-    types, native = _types(gpus, order), list(job.native)
+def _with_gpus(job: Job, gpus: Coprocessor, submission: Submission, is_constrained: bool, warn: Warn) -> Job:
+    types, native = _types(gpus, submission), list(job.native)
     if gpus.classes and gpus.rules.get("class_constraint"):
         if is_constrained:
             warn("the extra --constraint replaces the one that chooses the coprocessor's class")
@@ -171,21 +168,23 @@ def _with_gpus(
             native.append("--constraint=" + "|".join(gpus.class_resources))
     if gpus.resource == "gpu":
         return job._replace(gpu=GpuRequest(types or ("any",), gpus.number), native=tuple(native))
-    named = types[:1] if order.options.coprocessor_class else ()
+    named = types[:1] if submission.options.coprocessor_class else ()
     return job._replace(native=(*native, "--gres=" + ":".join([gpus.resource, *named, str(gpus.number)])))
 
 
-def _mail_options(order: Submission) -> list[str]:
-    events = [each for each in cluster.mail_events(order) if each != "NONE"]
-    return [f"--mail-type={','.join(events)}", f"--mail-user={cluster.mail_address(order.options)}"] if events else []
+def _mail_options(submission: Submission) -> list[str]:
+    events = [each for each in cluster.mail_events(submission) if each != "NONE"]
+    return (
+        [f"--mail-type={','.join(events)}", f"--mail-user={cluster.mail_address(submission.options)}"] if events else []
+    )
 
 
-def complete(job: Job, order: Submission, warn: Callable[[str], None]) -> Job:
-    config, options, gpus, choice, environ = order
+def complete(job: Job, submission: Submission, warn: Warn) -> Job:
+    config, options, gpus, choice, environ = submission
     usual, given = map(sbatch.parse, cluster.extra_words(options, environ))
     extras = [*(each for each in usual if each.name not in dict(given)), *given]
     names = {name for name, _ in extras}
-    native = [*_mail_options(order), *(f"--gres={each}" for each in options.resource)]
+    native = [*_mail_options(submission), *(f"--gres={each}" for each in options.resource)]
     if hosts := [host for name in choice.names if (host := name.partition("@")[2])]:
         native.append("--nodelist=" + ",".join(dict.fromkeys(hosts)))
     if job.verbatim and not any(name.startswith(("--nodes", "--ntasks")) for name in names):
@@ -198,10 +197,10 @@ def complete(job: Job, order: Submission, warn: Callable[[str], None]) -> Job:
         cpus=None if "--cpus-per-gpu" in names else choice.slots,
         memory_mb=gigabytes * 1024 if gigabytes else None,
         time_limit=minutes * 60 if minutes else None,
-        account=choose_account(order, job.account, warn),
+        account=choose_account(submission, job.account, warn),
         native=tuple(native),
     )
-    job = _with_holds(job, order)
+    job = _with_holds(job, submission)
     if gpus:
-        job = _with_gpus(job, gpus, order, "--constraint" in names, warn)
+        job = _with_gpus(job, gpus, submission, "--constraint" in names, warn)
     return absorb(job, extras, environ)

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from accelctl.fsl import classes, cluster, environment, queues, work
@@ -16,6 +16,7 @@ from accelctl.jobs.planning import Planned
 from accelctl.jobs.session import Events
 from accelctl.model.errors import BadInput, Error, Refused, UnknownName, Unsatisfiable
 from accelctl.model.job import Array, Job
+from accelctl.model.progress import Warn, ignore
 
 _FLAGS = {
     "--on local": "`method: shell` in ~/.fsl_sub.yml",
@@ -57,25 +58,20 @@ def in_own_words() -> Iterator[None]:
         raise
 
 
-Tell = Callable[[str], None]
-
-
-def _configured_order(options: Options, site: Installation) -> cluster.Submission:
-    config, environ = site.config, site.environ
+def _submission(options: Options, site: Installation) -> cluster.Submission:
+    """Chooses the queue. With none in a configuration, that is left to placement unless the caller names one."""
+    config, environ, forced = site.config, site.environ, queues.forced_by(site.environ)
+    if site.is_discovered:
+        names = tuple(filter(None, forced or options.queues))
+        slots = max(options.threads or 1, options.coprocessor_multi if options.coprocessor else 1)
+        return cluster.Submission(config, options, None, Choice(names, slots, ()), environ)
     gpus = classes.wanted(config, options)
-    choice = queues.choose(config, options, gpus, queues.forced_by(environ), cluster.passes_time(config, environ))
+    choice = queues.choose(config, options, gpus, forced, cluster.passes_time(config, environ))
     return cluster.Submission(config, options, gpus, choice, environ)
 
 
-def _discovered_order(options: Options, site: Installation) -> cluster.Submission:
-    """With no queues in a configuration, the queue is left to placement unless the caller names one."""
-    names = tuple(filter(None, queues.forced_by(site.environ) or options.queues))
-    slots = max(options.threads or 1, options.coprocessor_multi if options.coprocessor else 1)
-    return cluster.Submission(site.config, options, None, Choice(names, slots, ()), site.environ)
-
-
-def _ignored(order: cluster.Submission) -> list[str]:
-    options, gpus = order.options, order.gpus
+def _ignored(submission: cluster.Submission) -> list[str]:
+    options, gpus = submission.options, submission.gpus
     if not options.coprocessor and (options.coprocessor_class or options.toolkit or options.coprocessor_multi > 1):
         return ["the job gets no GPU, because it has no -c"]
     if gpus and options.toolkit and not gpus.rules.get("uses_modules"):
@@ -83,18 +79,18 @@ def _ignored(order: cluster.Submission) -> list[str]:
     return []
 
 
-def _cluster_job(options: Options, site: Installation, warn: Tell) -> Job:
+def _cluster_job(options: Options, site: Installation, warn: Warn) -> Job:
     job, environ = work.outline(options, site.environ), site.environ
     if options.project and not site.config.rules["projects"]:
         warn(f"the project {options.project} is ignored, because fsl_sub.yml says that the site has no projects")
         options = options._replace(project=None)
-    order = (_discovered_order if site.is_discovered else _configured_order)(options, site)
-    rules = order.config.rules
-    for warning in (*order.choice.warnings, *_ignored(order)):
+    submission = _submission(options, site)
+    rules = submission.config.rules
+    for warning in (*submission.choice.warnings, *_ignored(submission)):
         warn(warning)
     job = job._replace(
         array=job.array if rules["array_limit"] else job.array and Array(job.array.tasks),
-        env=tuple(environment.variables_for_job(order.config, options, order.choice.slots, environ).items()),
+        env=tuple(environment.variables_for_job(submission.config, options, submission.choice.slots, environ).items()),
         log_paths=work.log_paths(job, options.logdir),
         retries=0 if options.not_requeueable else cluster.REQUEUES,
         inherits_env=bool(rules["copy_environment"]),
@@ -104,16 +100,16 @@ def _cluster_job(options: Options, site: Installation, warn: Tell) -> Job:
         expected_time=options.jobtime * 60 if options.jobtime and site.is_discovered else None,
     )
     if site.is_discovered and options.coprocessor:
-        job = job._replace(gpu=site.discovered_need(options), toolkit=options.toolkit)
-    if order.config.method == "slurm":
+        job = job._replace(gpu=site.discovered_request(options), toolkit=options.toolkit)
+    if submission.config.method == "slurm":
         from accelctl.fsl import slurm
 
-        job = slurm.complete(job, order, warn)
+        job = slurm.complete(job, submission, warn)
     else:
         from accelctl.fsl import gridengine
 
-        job = gridengine.complete(job, order, warn)
-    return environment.with_modules(job, order.config, order.gpus, options.toolkit, environ)
+        job = gridengine.complete(job, submission, warn)
+    return environment.with_modules(job, submission.config, submission.gpus, options.toolkit, environ)
 
 
 def _plan(job: Job, site: Installation) -> Planned:
@@ -128,7 +124,7 @@ def _plan(job: Job, site: Installation) -> Planned:
     return planned
 
 
-def _plan_cluster_job(options: Options, site: Installation, warn: Tell, explain: Tell) -> Planned:
+def _plan_cluster_job(options: Options, site: Installation, warn: Warn, explain: Warn) -> Planned:
     """Pipelines name the queues and sizes of the site at which they were written, which a configuration would map.
 
     With none, what cannot be meant for this site is read more loosely.
@@ -169,7 +165,7 @@ def _keep_script(planned: Planned, site: Installation, number: int) -> None:
         stream.write(os.fsencode(scripts.wrapper(planned, site.config.method)))
 
 
-def _run_here(options: Options, site: Installation, warn: Tell) -> int:
+def _run_here(options: Options, site: Installation, warn: Warn) -> int:
     from accelctl.fsl import local, scripts
 
     if site.is_nested:
@@ -186,7 +182,7 @@ def _run_here(options: Options, site: Installation, warn: Tell) -> int:
     return local.run(work.outline(work.with_operators(options), site.environ), options, site)
 
 
-def submit(options: Options, site: Installation, warn: Tell, explain: Tell = lambda _: None) -> int:
+def submit(options: Options, site: Installation, warn: Warn, explain: Warn = ignore) -> int:
     """The number to print. With no cluster, it returns when the job has succeeded."""
     options = with_environment(options, site.environ)
     check(options)
@@ -199,7 +195,7 @@ def submit(options: Options, site: Installation, warn: Tell, explain: Tell = lam
         return _submit_to_cluster(options, site, warn, explain)
 
 
-def _submit_to_cluster(options: Options, site: Installation, warn: Tell, explain: Tell) -> int:
+def _submit_to_cluster(options: Options, site: Installation, warn: Warn, explain: Warn) -> int:
     planned = _plan_script(options, site) if options.usescript else _plan_cluster_job(options, site, warn, explain)
     # The job will run as asked, and some pipelines stop at any word on stderr.
     for warning in planned.plan.warnings:

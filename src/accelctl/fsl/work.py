@@ -12,6 +12,11 @@ from accelctl.model.job import MOST_TASKS, Array, Job, parse_array
 from accelctl.runner.task import launch
 from accelctl.settings.textfile import MOST_BYTES
 
+#: A line goes to the shell as one argument, and Linux takes none that is longer.
+_LONGEST_LINE = 2**17 - 1
+#: An operator, and perhaps the name of its file.
+_REDIRECTION = re.compile(r"([12&]?>>?(?:&[12])?)([\w./-]*)")
+
 
 def literal(text: str) -> str:
     """For use in one of a Job's patterns."""
@@ -35,10 +40,6 @@ def make_log_folders(job: Job) -> None:
             raise BadInput(f"cannot make the log directory {folder}: {error.strerror}.") from None
         if not os.access(folder, os.W_OK | os.X_OK):
             raise BadInput(f"cannot write logs in {folder}. Name another directory with -l.")
-
-
-#: A line goes to the shell as one argument, and Linux takes none that is longer.
-_LONGEST_LINE = 2**17 - 1
 
 
 def read_task_file(path: str) -> list[str]:
@@ -74,10 +75,6 @@ def checked_task_file(path: str, lines: list[str]) -> list[str]:
             programs.require(program, f"{path}, line {number}: ")
         seen.add(program)
     return lines
-
-
-#: An operator, and perhaps the name of its file.
-_REDIRECTION = re.compile(r"([12&]?>>?(?:&[12])?)([\w./-]*)")
 
 
 def _native_array(text: str) -> Array:
@@ -141,9 +138,8 @@ def shell_of(environ: Mapping[str, str]) -> str:
 def working_directory(environ: Mapping[str, str]) -> str:
     """As the caller knows it, since the target of a link may be mounted under another name on the nodes."""
     logical = environ.get("PWD", "")
-    return (
-        logical if os.path.isabs(logical) and os.path.isdir(logical) and os.path.samefile(logical, ".") else os.getcwd()
-    )
+    is_here = os.path.isabs(logical) and os.path.isdir(logical) and os.path.samefile(logical, ".")
+    return logical if is_here else os.getcwd()
 
 
 def outline(options: Options, environ: Mapping[str, str]) -> Job:
