@@ -136,3 +136,11 @@ def test_a_job_that_may_not_name_its_queue_never_takes_a_gpus_slot(user, own_cel
         "qsub", f'case " $* " in *" -q "*) echo "name no queue" >&2; exit 1 ;; esac\nexec {bed.bin}/qsub "$@"'
     )
     assert "name no queue" in refusal(user)
+
+
+def test_a_job_that_may_not_name_its_queue_is_told_where_else_it_may_run(user, own_cell):
+    bed = own_cell([Node("n1")], {"all.q": {"hostlist": "n1"}, "test.q": {"hostlist": "n1"}}, ())
+    user.put_on_path(
+        "qsub", f'case " $* " in *" -q "*) echo "name no queue" >&2; exit 1 ;; esac\nexec {bed.bin}/qsub "$@"'
+    )
+    assert "it may run in test.q" in user.run("run", "--", "true").stderr

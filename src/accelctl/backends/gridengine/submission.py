@@ -290,7 +290,7 @@ def build(
             commands=tuple(_commands(in_cell, variant, parents, handle).all),
             choice=placed.choice,
             starts_now=placed.starts_now,
-            warnings=placed.warnings,
+            warnings=variant.warnings,
             cards=placed.cards,
             in_service=any(each.in_service for each in placed.instances),
         )
