@@ -72,3 +72,19 @@ def test_a_pods_workers_get_the_users_port_and_their_lines_stay_whole(bare, user
     )
     done = user.run("run", "--on", "tpu:pod", "--env", "MASTER_PORT=4242", "--", "sh", "-c", script)
     assert sorted(done.stdout.splitlines()) == ["0:4242:4242"] * 20 + ["1:4242:4242"] * 20
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_worker_that_is_stopped_by_anothers_failure_can_print_and_save(bare, user, tmp_path, rank):
+    bare.tpu.add("pod", accelerator_type="v4-16")
+    saving = f"trap 'seq 40000; printf saved; exit' TERM; touch {tmp_path}/ready; while :; do sleep 0.1; done"
+    failing = f"until [ -e {tmp_path}/ready ]; do sleep 0.1; done; exit 3"
+    script = f"if [ $ACCELCTL_NODE_RANK = {rank} ]; then {saving}; else {failing}; fi"
+    printed = user.run("run", "--on", "tpu:pod", "--", "sh", "-c", script, code=3).stdout
+    assert printed.split() == [*map(str, range(1, 40001)), "saved"]
+
+
+def test_the_tail_of_a_pipeline_is_heard_from_every_worker(bare, user):
+    bare.tpu.add("pod", accelerator_type="v4-16")
+    script = "exec > >(sleep 0.05; cat); echo $ACCELCTL_NODE_RANK"
+    assert sorted(user.run("run", "--on", "tpu:pod", "--", "bash", "-c", script).stdout.split()) == ["0", "1"]

@@ -55,7 +55,38 @@ def test_every_option_comes_back_from_the_record_as_it_was_given():
     stored = from_plain(Job, json.loads(json.dumps(plain(job.without_secrets()))))
     assert stored == job.without_secrets()
     assert request.build(["true"], options_of(stored)).job == job
-    assert {each.name for each in OPTIONS if each.field} - options_of(stored).keys() == {"port"}
+    assert {each.name for each in OPTIONS if each.field} - options_of(stored).keys() == {
+        "port",
+        "tasks",
+        "requirements",
+    }
+
+
+def test_files_and_a_spot_job_with_no_retries_come_back_too(tmp_path):
+    (tmp_path / "tasks").write_text("echo 1\necho 2\n")
+    (tmp_path / "needs").write_text("--extra-index-url https://me:s3cret@example.org/simple\nnumpy\n")
+    given = {
+        "tasks": tmp_path / "tasks",
+        "stack": "jax",
+        "requirements": tmp_path / "needs",
+        "spot": True,
+        "retries": 0,
+    }
+    job = request.build([], given).job
+    assert request.build([], options_of(job)).job == job
+    assert "s3cret" not in str(options_of(job._replace(named_packages=("x @ https://me:s3cret@example.org/x.whl",))))
+
+
+def test_a_task_files_commands_are_kept_beside_the_record(user):
+    job = user.submit("--tasks", user.write("tasks", "echo one\necho two\n"))
+    assert "echo" not in (user.state / f"jobs/{job}.json").read_text()
+    assert [user.show(each)["request"]["lines"] for each in (job, f"{job}.2")] == [
+        ["echo one", "echo two"],
+        ["echo two"],
+    ]
+    user.wait(job)
+    user.run("clean")
+    assert list((user.state / "jobs").iterdir()) == []
 
 
 def test_flags_survive_a_shell():

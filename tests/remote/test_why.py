@@ -53,7 +53,7 @@ def test_the_suggested_request_keeps_the_other_options(user, slurm, gate):
     user.submit("--gpu", "t4:3", *held.command())
     held.reached()
     found = until_finding(user, user.submit("--gpu", "t4:4", "--env", "A=b c", *kept, "--", "true"), "could-start-now")
-    assert f"--env 'A=b c' {' '.join(kept)} -- CMD" in found["could-start-now"]["fix"]
+    assert f"--env A {' '.join(kept)} -- CMD" in found["could-start-now"]["fix"]
 
 
 @pytest.mark.slow

@@ -58,7 +58,10 @@ def run(args: argparse.Namespace) -> int:
     asked = job.record.job
     options = {"on": status.target, **options_of(asked)}
     if args.json:
-        request = {"command": asked.command, **({"lines": asked.lines} if asked.lines else {}), **options}
+        request = {"command": asked.command, **options}
+        if asked.lines_file:
+            lines = client.store.task_lines(reference.job)
+            request["lines"] = lines if reference.task is None else lines[reference.task - 1 : reference.task]
         print_json({**status._asdict(), "gpu_use": [use._asdict() for use in uses], "request": request})
         return 0
     print_fields(

@@ -1,1 +1,1 @@
-"""The web console: a face on `api.live`. docs/console.md lists its routes and guards."""
+"""The web console. docs/console.md lists its routes and guards."""

@@ -1,7 +1,8 @@
 """The job options. Flags, job files, the Python API and the job's record all go by this one table."""
 
+import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from accelctl.jobs import values as read
@@ -38,6 +39,10 @@ def _size(mebibytes: float) -> str:
     return f"{mebibytes:.0f}M" if mebibytes % 1024 else f"{mebibytes / 1024:.0f}G"
 
 
+def _without_passwords(packages: Sequence[str]) -> list[str]:
+    return [re.sub(r"://[^/@\s]+@", "://****@", each) for each in packages]
+
+
 # fmt: off
 OPTIONS = (
     Option("on", "T[,T]", "where to run; of several, the first that can start now, else the first that fits"),
@@ -63,12 +68,14 @@ OPTIONS = (
            "setup", read.shell_lines, kind="many", anywhere=True),
     Option("stack", "FRAMEWORK", "run in an environment of torch, jax or tensorflow[==V] that fits the GPU",
            "stack", anywhere=True),
-    Option("with", "PKG", "one more package for --stack", "packages", kind="many", anywhere=True),
+    Option("with", "PKG", "one more package for --stack",
+           "named_packages", str, _without_passwords, "many", anywhere=True),
     Option("requirements", "FILE", "more packages for --stack, from a requirements file",
-           kind="many", path_kind="file"),
+           "requirements_files", read.full_path, kind="many", anywhere=True, path_kind="file"),
     Option("array", "TASKS[%N]", "run once for each task, such as 1-100; with %8, eight at a time",
            "array", parse_array, str, anywhere=True),
-    Option("tasks", "FILE", "run each line of the file in a shell, as a task", path_kind="file"),
+    Option("tasks", "FILE", "run each line of the file in a shell, as a task",
+           "lines_file", read.full_path, anywhere=True, path_kind="file"),
     Option("after", "ID", "start when that job has succeeded; be cancelled if it does not",
            "after", show=lambda after: [str(on) for on, must in after if must], kind="many", anywhere=True),
     Option("after_any", "ID", "start when that job has ended in any way",
@@ -115,6 +122,8 @@ def options_of(job: Job) -> dict[str, Any]:
     """Returns the options that a job sets, as a job file or the Python API takes them. Secrets are only named."""
     job = job.without_secrets()
     options = {each.name: each.show(getattr(job, each.field)) for each in OPTIONS if each.field and each.is_set(job)}
+    if job.spot:
+        options["retries"] = job.retries  # or --spot would imply some
     options["env"] = [*options.get("env", ()), *job.passed_env]
     return {name: value for name, value in options.items() if value not in (None, [])}
 

@@ -18,6 +18,7 @@ from accelctl.runs.store import Link, RunStore
 from accelctl.settings.targets import Target
 
 if TYPE_CHECKING:
+    from accelctl.environments.building import Build
     from accelctl.runs.upload import Upload
 
 
@@ -63,10 +64,6 @@ def decide_staging(store: RunStore, target: Target, job: Job, token: str) -> Sta
     if links and (problem := store.input_problem(None if staging.upload else staging.workdir, links)):
         raise BadInput(f"--input: on {target.name}, {problem}.")
     return staging._replace(links=tuple(links))
-
-
-if TYPE_CHECKING:
-    from accelctl.environments.building import Build
 
 
 class Planned(NamedTuple):

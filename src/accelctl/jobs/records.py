@@ -26,7 +26,7 @@ _FILE_NAME = re.compile(r"j([0-9]+)\.json")
 
 class Record(NamedTuple):
     id: str
-    #: As the user asked for it, without its secrets.
+    #: As the user asked for it, without its secrets. `Records.task_lines` has its `lines`.
     job: Job
     handle: Handle
     #: Where it runs, which on a remote host may be a copy of the job's own.
@@ -92,6 +92,15 @@ class Records:
     def _path(self, job_id: str) -> str:
         return f"{self._folder}/jobs/{job_id}.json"
 
+    def _lines_path(self, job_id: str) -> str:
+        return f"{self._folder}/jobs/{job_id}.lines"
+
+    def task_lines(self, job_id: str) -> tuple[str, ...]:
+        """Returns the commands of a job's task file, which its record leaves out."""
+        with self._explained(), suppress(ValueError):
+            return tuple(files.read_json(self._lines_path(job_id)) or ())
+        return ()
+
     def _live_marker(self, job_id: str) -> str:
         return f"{self._folder}/live/{job_id}"
 
@@ -127,6 +136,8 @@ class Records:
     def add(self, record: Record) -> Record:
         """Stores the record under a new id. Creating its file is what takes the id, so no lock is needed."""
         with self._explained():
+            # A task file may be large, and every listing reads the records.
+            lines, record = record.job.lines, record._replace(job=record.job._replace(lines=()))
             for folder in ("", "/jobs", "/live"):
                 files.make_private_folder(self._folder + folder)
             number = self._last_number()
@@ -137,6 +148,8 @@ class Records:
                 if not os.path.exists(path) and files.write_json(path, _to_json(record), replace=False):
                     break
             self._note_number(number)
+            if lines:
+                files.write_json(self._lines_path(record.id), lines, durable=False)
             os.close(os.open(self._live_marker(record.id), os.O_WRONLY | os.O_CREAT, 0o600))
         return record
 
@@ -195,4 +208,5 @@ class Records:
             # An id is never given twice, even if the note of the last one was lost.
             self._note_number(max(self._last_number(), number_of(job_id)))
             files.remove(self._path(job_id))
+            files.remove(self._lines_path(job_id))
             files.remove(self._live_marker(job_id))

@@ -111,9 +111,12 @@ def _with_suggestion(findings: list[Finding], backend: Backend, asked: Job, toke
         return findings
     options = {"on": backend.target.name, **options_of(other._replace(cpus=None if other.cpus == 1 else other.cpus))}
     options.pop("name", None)
+    if "env" in options:  # findings get passed around, so they carry no values
+        options["env"] = [each.partition("=")[0] for each in options["env"]]
     flags = as_flags(options)
+    command = "" if other.lines_file else " -- CMD"
     message = f"Going by what is free, this would start now in its place: {flags}"
-    return [*findings, Finding("could-start-now", "info", message, f"accelctl submit {flags} -- CMD")]
+    return [*findings, Finding("could-start-now", "info", message, f"accelctl submit {flags}{command}")]
 
 
 def _last_lines(text: str) -> list[str]:

@@ -71,6 +71,8 @@ class Job(NamedTuple):
     command: tuple[str, ...] = ()
     #: Shell lines; task N runs the Nth.
     lines: tuple[str, ...] = ()
+    #: The file that they were read from.
+    lines_file: str | None = None
     #: Instead of `lines`: a file whose Nth line is read when task N starts.
     task_file: str | None = None
     shell: str = "/bin/sh"
@@ -103,6 +105,9 @@ class Job(NamedTuple):
     #: FRAMEWORK[==VERSION], and the lines of a requirements file to resolve with it.
     stack: str | None = None
     packages: tuple[str, ...] = ()
+    #: Where those came from: --with, and --requirements.
+    named_packages: tuple[str, ...] = ()
+    requirements_files: tuple[str, ...] = ()
     inputs: tuple[Input, ...] = ()
     outputs: tuple[str, ...] = ()
     #: Patterns for where stdout and stderr go, if not to the run directory.

@@ -137,6 +137,8 @@ class Spec(TypedDict, total=False):
     #: Present where the site leaves its cards unclear.
     gpu_check: Dict[str, Any]
 
+    #: Whatever a scheduler's backend has to tell its own part of the runner. Slurm and Grid Engine have older keys.
+    scheduler: Dict[str, Any]
     slurm_writes_errors: bool
     gridengine: Dict[str, Any]
     #: On a pod: the first worker's address, and the secret by which the others know it.

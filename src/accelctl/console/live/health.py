@@ -19,7 +19,6 @@ from accelctl.model.progress import Progress, Warn
 from accelctl.runner.admin import slurm_admin
 from accelctl.settings import config
 from accelctl.settings.targets import Target
-from accelctl.transport.remote import RemoteHost
 
 _PERIOD = 60.0
 
@@ -36,9 +35,9 @@ def _check(client: Client, target: Target) -> Checkup:
         return Checkup(target.name, target.backend, None)
     backend, findings = client.open(target), None
     host = host_of(backend)
-    if backend.traits.has_gres and not isinstance(host, RemoteHost):
+    if backend.traits.has_gres and not host.remote_name:
         findings = checking.check_site(client.settings, None).findings
-    elif backend.traits.has_gres and isinstance(host, RemoteHost) and (path := host.call(slurm_admin.locate)):
+    elif backend.traits.has_gres and (path := host.call(slurm_admin.locate)):
         site = sites.load_site(path, sites.version_for(None), sites.reader_on(host))
         findings = check(read_cluster(site), catalogue.load(client.settings))
     return Checkup(target.name, backend.target.backend, findings)

@@ -14,7 +14,7 @@ from accelctl.model.errors import BadInput
 from accelctl.runner.admin import slurm_admin
 from accelctl.runner.probe import machine
 from accelctl.runner.system import files
-from accelctl.transport.remote import RemoteHost
+from accelctl.transport.host import Host
 
 
 def read_here(path: str) -> str | None:
@@ -26,7 +26,7 @@ def read_here(path: str) -> str | None:
         return None  # no file has a NUL in its name
 
 
-def reader_on(host: RemoteHost) -> Reader:
+def reader_on(host: Host) -> Reader:
     return lambda path: host.call(slurm_admin.read, path)
 
 
@@ -103,7 +103,7 @@ def digests_of(original: Configuration | Copy) -> dict[str, str | None]:
     return {path: slurm_admin.digest(text) for each in trees for path, text in each.texts.items()}
 
 
-def read_copy(host: RemoteHost, site: Configuration, expected: Mapping[str, Any], path: str) -> Copy:
+def read_copy(host: Host, site: Configuration, expected: Mapping[str, Any], path: str) -> Copy:
     """`expected` are the site's digests, and `path` is the host's own slurm.conf."""
     if path != site.slurm.path:
         found = load_site(path, site.version, reader_on(host))
@@ -117,7 +117,7 @@ def read_copy(host: RemoteHost, site: Configuration, expected: Mapping[str, Any]
     return Copy(own(site.slurm), own(site.gres), own(site.cgroup))
 
 
-def find_copy(host: RemoteHost, site: Configuration) -> str | None:
+def find_copy(host: Host, site: Configuration) -> str | None:
     """The path of a node's slurm.conf; None if it has its files from the controller, or has none."""
     cached = host.later(slurm_admin.locate, slurm_admin.CACHE)
     path = host.call(slurm_admin.locate, os.path.abspath(site.slurm.path))

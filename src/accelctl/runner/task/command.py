@@ -13,6 +13,9 @@ from ..store.rundir import SNAPSHOT_CLAIM
 from ..system import files, processes
 from . import verdicts
 
+#: The seconds for which the tail of a pipeline, such as `> >(tee log)`, may finish by itself.
+LINGER = 0.5
+
 
 class Streams(NamedTuple):
     """The descriptors that a command gets. For None, it gets the runner's own."""

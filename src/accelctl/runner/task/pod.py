@@ -15,26 +15,34 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 from ..spec import EndCause, Spec, Verdict
 from ..store import ranges, rundir
 from ..system import files, processes, signals
 from ..system.files import Json
 from . import launch, ranks, verdicts
-from .command import Streams
+from .command import LINGER, Streams
 
 MEMBERS = "members.json"
 _HEAD = struct.Struct("!cI")
 _GO, _SIGNAL, _END, _OUT, _ERR = b"g", b"s", b"e", b"1", b"2"
 _MOST = 1 << 16
 _POLL = 0.1
+#: A process that was left behind may print for ever.
+_MOST_READS = 100
 #: What the first worker tells the others.
 _SHARED = ("ACCELCTL_TASK_ID", "ACCELCTL_ATTEMPT", "MASTER_ADDR", "MASTER_PORT")
 
 
 def _send(link: socket.socket, kind: bytes, data: bytes) -> None:
     link.sendall(_HEAD.pack(kind, len(data)) + data)
+
+
+def _offer(link: socket.socket, kind: bytes, data: bytes) -> None:
+    """Sends unless the other end has gone, which the next `_receive` finds out."""
+    with suppress(OSError):
+        _send(link, kind, data)
 
 
 def _receive(link: socket.socket) -> Tuple[bytes, bytes]:
@@ -96,6 +104,7 @@ class _Worker:
         self.pipes = {out: _OUT, err: _ERR}
         self._partial_lines = dict.fromkeys(self.pipes, b"")
         self._deliver = deliver
+        self._verdict: Optional[Verdict] = None
         self.rank = ranks.Rank(run_dir, spec, ranges.SOLE_TASK, number, Streams(None, out_writer, err_writer))
 
     def _pump(self) -> bool:
@@ -108,15 +117,33 @@ class _Worker:
             self._partial_lines[pipe] = data[end:]
         return bool(ready)
 
-    def poll(self) -> Optional[Verdict]:
-        """Returns how the command ended, once all that it printed has been delivered."""
-        verdict = self.rank.poll()
-        if self._pump() or verdict is None:
-            return None
+    def _drain(self) -> None:
+        """Delivers all that is left, including a last line that has no end."""
+        for _ in range(_MOST_READS):
+            if not self._pump():
+                break
         for pipe, kind in self.pipes.items():
             self._deliver(kind, self._partial_lines[pipe])
             self._partial_lines[pipe] = b""
-        return verdict
+
+    def _tree(self) -> Set[int]:
+        self._pump()  # a process that is ending may be blocked on a full pipe
+        return self.rank.process.tree()
+
+    def poll(self) -> Optional[Verdict]:
+        """Returns how the command ended, once all that it printed has been delivered."""
+        self._pump()
+        if self._verdict is None:
+            self._verdict = self.rank.poll()
+            if self._verdict is not None:
+                processes.wait_until_gone(self._tree, LINGER)
+                self._drain()
+        return self._verdict
+
+    def stop(self, grace: float) -> None:
+        """Ends the command's processes, and delivers what they print meanwhile."""
+        processes.end(self._tree, grace)
+        self._drain()
 
 
 def _serve(link: socket.socket, worker: _Worker, grace: float) -> None:
@@ -139,7 +166,7 @@ def _serve(link: socket.socket, worker: _Worker, grace: float) -> None:
                     processes.send(process.tree(), int(number))
                     deadline = min(deadline, time.monotonic() + grace)
     finally:
-        process.stop(min(grace, deadline - time.monotonic()))
+        worker.stop(min(grace, deadline - time.monotonic()))
 
 
 def follow(run_dir: str, door_number: str) -> int:
@@ -167,7 +194,7 @@ def follow(run_dir: str, door_number: str) -> int:
         except OSError as error:
             _send(link, _END, files.dumps(_failure("refused", "cannot enter " + files.describe_os_error(error))))
             return 0
-        worker = _Worker(run_dir, spec, order["rank"], lambda kind, data: _send(link, kind, data))
+        worker = _Worker(run_dir, spec, order["rank"], lambda kind, data: _offer(link, kind, data))
         _serve(link, worker, spec["grace"])
     return 0
 
@@ -183,7 +210,8 @@ def _print(kind: bytes, data: bytes) -> None:
 
 
 def _report(run_dir: str, member: Json, verdict: Verdict) -> None:
-    print("accelctl: on worker {}, {}".format(member["rank"], verdict["reason"]), file=sys.stderr, flush=True)
+    if verdict["cause"] != "cannot-start":  # the rank has said that itself
+        print("accelctl: on worker {}, {}".format(member["rank"], verdict["reason"]), file=sys.stderr, flush=True)
     ranks.note_failure(run_dir, verdict, member["address"], member["rank"])
 
 
@@ -210,8 +238,7 @@ def _gather(run_dir: str, spec: Spec, links: Dict[socket.socket, Json], own: _Wo
     while links or is_running:
         for number in set(inbox.wait(_POLL, [*(link.fileno() for link in links), *own.pipes])) - {signal.SIGCHLD}:
             for link in links:
-                with suppress(OSError):  # `_hear` finds that it has gone
-                    _send(link, _SIGNAL, str(number).encode())
+                _offer(link, _SIGNAL, str(number).encode())
             if number in signals.FORWARDED:
                 own.rank.process.signal(number)
             else:
@@ -254,9 +281,11 @@ def lead(run_dir: str) -> int:
         with suppress(OSError):
             link.shutdown(socket.SHUT_WR)
     if code:
-        own.rank.process.stop(spec["grace"])
-        own.poll()
+        own.stop(spec["grace"])
     for link in links:
-        while _receive(link)[0]:
-            pass
+        kind, data = _receive(link)
+        while kind:
+            if kind in (_OUT, _ERR):
+                _print(kind, data)
+            kind, data = _receive(link)
     return code

@@ -13,12 +13,10 @@ from ..store import attempts, rundir
 from ..system import files, linux, processes, signals
 from . import allocation, launch, ranks, verdicts
 from .capture import Capture
-from .command import Process, Streams
+from .command import LINGER, Process, Streams
 
 _POLL = 0.2
 _QUIET_START = 0.01
-#: Lets the tail of a pipeline, such as `> >(tee log)`, finish by itself.
-_LINGER = 0.5
 #: A scheduler that ends a shell's allocation kills its processes one by one, and may reach us after the shell.
 _KILL_SWEEP = 2.0
 #: A pod's other workers keep the grace period themselves, and must be heard to have finished.
@@ -237,7 +235,7 @@ class Supervisor:
 
         spool.close(allocation.queue_of(self._run_dir, task))
         if verdict is None:
-            lingering = processes.wait_until_gone(left, _LINGER)
+            lingering = processes.wait_until_gone(left, LINGER)
             if not lingering:
                 return
             self._tell(f"ending {len(lingering)} process(es) that the job left behind")
