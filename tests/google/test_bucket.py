@@ -5,6 +5,7 @@ import json
 import os
 import random
 import subprocess
+import time
 from contextlib import suppress
 
 import pytest
@@ -227,5 +228,24 @@ def test_pruning_takes_only_old_contents_that_no_job_needs_and_old_strays(bare, 
         bare.storage.put("b", f"me/{name}", b'{"places": {"1": "contents/a"}}')["updated"] = "2020-01-01T00:00:00Z"
     for name in (new := ["contents/c", "runs/3/code.pack"]):
         root.write(name, b"")
-    prune(root)
+    prune(root, time.time())
     assert [each.name for each in root.list()] == sorted(kept + new)
+
+
+def test_a_sent_checkpoint_that_the_job_deleted_does_not_come_back(run, tmp_path):
+    def machine(number):
+        folder = tmp_path / f"attempt{number}"
+        (folder / "out/step-100").mkdir(parents=True)
+        (folder / "out/step-100/weights").write_text("old")
+        return folder, saves.Saver(run, 0, 0, number, str(folder), ["out"], {})
+
+    folder, saver = machine(1)
+    (folder / "out/step-100").rename(folder / "out/step-900")
+    os.utime(folder / "out/step-900", (900, 900))
+    saver.save(())
+    for number in (2, 3):
+        folder, saver = machine(number)
+        saver.restore()
+        assert [(path.name, path.stat().st_mtime) for path in (folder / "out").iterdir()] == [("step-900", 900)]
+        (folder / "out/step-900/weights").write_text(str(number))
+        saver.save(())

@@ -24,7 +24,9 @@ def cloud(bare):
 def plan(bare, user, as_user):
     def make(settings="", **options):
         user.configure("[targets.gcp]\n" + settings)
-        return planning.plan_request(Client(), *request.build(["true"], {"on": "gcp", "time": "1h", **options})).plan
+        return planning.plan_request(
+            Client(), *request.build(["true"], {"on": "gcp", "time": "1h", "output": "out", **options})
+        ).plan
 
     yield make
     assert bare.changes == []

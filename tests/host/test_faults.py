@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -79,9 +78,12 @@ def test_a_job_that_the_queue_cannot_start_says_why(user, gate):
     user.run("cancel", first)
     held = gate()
     second = user.submit("--after", user.submit(*held.command()), "--", "true")
-    shutil.rmtree(Path(user.show(second)["run_dir"]) / "tasks")  # as a purge of empty folders may
+    tasks = Path(user.show(second)["run_dir"]) / "tasks"
+    tasks.rmdir()
+    tasks.touch()
     held.open()
-    until_reason(user, second, "dispatcher.log")
+    status = user.wait(second)
+    assert (status["cause"], "Not a directory" in status["reason"]) == ("runner-failed", True)
 
 
 @pytest.mark.slow

@@ -5,7 +5,8 @@ import os
 import pytest
 
 from accelctl.model.progress import ignore
-from accelctl.runs.download import download
+from accelctl.runs.download import Fetch, download
+from accelctl.runs.ledger import FetchLedger
 from accelctl.runs.store import Outputs
 from tests.remote.helpers import making, tree
 
@@ -80,9 +81,10 @@ def test_links_lead_nothing_out_of_the_destination(box, tmp_path):
 
 
 @pytest.mark.parametrize("path", ["../x", "out/../../x", "/x", "other/x", "outer"])
-def test_a_path_that_is_no_output_is_refused(tmp_path, path):
-    found = Outputs([{"path": path, "kind": "folder"}], [], None)
-    done = download(found, "j1", ["out"], str(tmp_path), {}, True, ignore)
+def test_a_path_that_is_no_output_is_refused(user, path):
+    tmp_path = user.cwd
+    found = Outputs([{"path": path, "kind": "folder"}], None)
+    done = download(found, Fetch("j1", ["out"], True), FetchLedger(user.state, tmp_path), ignore)
     assert list(done.refused) == [path] and os.listdir(tmp_path) == []
 
 

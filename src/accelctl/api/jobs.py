@@ -9,6 +9,7 @@ from accelctl.doctor.job_checks import why
 from accelctl.jobs import cancelling, fetching, gpu_counts, gpu_use, job_logs, request, watcher
 from accelctl.jobs.gpu_counts import GpuCount
 from accelctl.jobs.gpu_use import GpuUse
+from accelctl.jobs.made_files import MadeFile, made_files
 from accelctl.jobs.session import Events, Session
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.finding import Finding
@@ -52,14 +53,29 @@ class SubmittedJob:
     def cancel(self) -> Status:
         return cancelling.cancel(self._session, [self._reference])[0]
 
-    def fetch(self, to: str | os.PathLike[str] | None = None, *, force: bool = False) -> list[str]:
-        """Brings its outputs home, and returns their paths. Only `force` replaces a file that you have changed."""
+    def fetch(
+        self,
+        to: str | os.PathLike[str] | None = None,
+        *,
+        force: bool = False,
+        paths: Sequence[str | os.PathLike[str]] = (),
+    ) -> list[str]:
+        """Brings home its outputs, or these paths or globs, and returns their paths. Only `force` destroys a file."""
+        if isinstance(paths, str | os.PathLike):
+            raise BadInput(f"paths must be a list, such as [{paths!r}].")
         record = watcher.watch(self._session, [self._reference]).look()[self._reference.job].record
-        fetched = fetching.fetch(self._session, record, os.fspath(to) if to else None, force)
+        fetched = fetching.fetch(
+            self._session, record, os.fspath(to) if to else None, force, paths=[os.fspath(each) for each in paths]
+        )
         if fetched.refused:
             raise Error("\n".join(fetching.problems(record.id, fetched)))
-        _warn(fetching.problems(record.id, fetched._replace(missing=())))
+        _warn(fetching.problems(record.id, fetched if paths else fetched._replace(missing=())))
         return list(fetched.paths)
+
+    def ls(self, path: str | os.PathLike[str] = ".") -> list[MadeFile]:
+        """Lists the files that it made or changed, under a path or glob."""
+        job = watcher.watch(self._session, [self._reference]).look()[self._reference.job]
+        return made_files(self._session, job.record, job.status(), os.fspath(path))
 
     def why(self) -> list[Finding]:
         """Why it waits, or how it ended."""

@@ -1,36 +1,75 @@
 """accelctl clean"""
 
 import argparse
+import os
+from typing import Any
 
 from accelctl.cli.parser import add_duration, add_json_flag
-from accelctl.cli.terminal import print_json, say
-from accelctl.jobs.cleaning import clean
+from accelctl.cli.terminal import confirm, print_json, printable, say
+from accelctl.jobs.cleaning import Cleaned, clean, clean_leftovers, ids_on
 from accelctl.jobs.client import Client
-from accelctl.model.errors import BadInput
+from accelctl.model.errors import BadInput, Error
+from accelctl.model.units import format_bytes
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ids", metavar="ID", nargs="*", help="default: every job that has ended")
     add_duration(parser, "--older-than", help="only jobs that ended this long ago, such as 7d")
     parser.add_argument(
-        "--force", action="store_true", help="also jobs with unfetched outputs; a live job that is named is cancelled"
+        "--force",
+        action="store_true",
+        help="also jobs that hold the only copy of a file; a named live job is cancelled",
     )
     parser.add_argument("--dry-run", action="store_true", help="say what would be removed")
+    parser.add_argument(
+        "--on",
+        metavar="TARGET",
+        help="only its jobs, and also its unused contents, old runners and unknown run directories",
+    )
     add_json_flag(parser)
 
 
+def _after_asking(client: Client, cleaned: Cleaned) -> Cleaned:
+    """Offers to remove the jobs that hold the only copy of something."""
+    for job_id in cleaned.unfetched:
+        say(f"{job_id}: {cleaned.kept[job_id]}")
+    try:
+        confirm(f"Remove {' '.join(cleaned.unfetched)} too, and lose those files?", "--force")
+    except Error:
+        return cleaned
+    forced = clean(client, cleaned.unfetched, None, force=True, dry_run=False)
+    kept = {job_id: why for job_id, why in cleaned.kept.items() if job_id not in forced.removed}
+    return Cleaned(cleaned.removed + forced.removed, {**kept, **forced.kept}, [])
+
+
+def _print(cleaned: Cleaned, leftovers: list[dict[str, Any]], dry_run: bool) -> None:
+    verb = "Would remove" if dry_run else "Removed"
+    listed = ": " + " ".join(cleaned.removed) if dry_run and cleaned.removed else ""
+    print(f"{verb} {len(cleaned.removed):,} job(s){listed}")
+    for job_id, reason in cleaned.kept.items():
+        say(f"kept {job_id}: {reason}")
+    for each in leftovers:
+        what = f"{each['files']:,} file(s) ({format_bytes(each['size'])}) in {each['path']}"
+        print(printable(f"Kept {what}: {each['kept']}" if each["kept"] else f"{verb} {what}"))
+
+
 def run(args: argparse.Namespace) -> int:
-    client = Client()
+    client = Client(may_prompt=bool(args.on))
     references = [client.resolve(each) for each in args.ids]
     for reference in references:
         if reference.task is not None:
             raise BadInput(f"{reference} is a task, and only a whole job can be removed.")
-    cleaned = clean(client, [reference.job for reference in references], args.older_than, args.force, args.dry_run)
+    if references and args.on:
+        raise BadInput("name either jobs or a target, not both.")
+    backend = client.open_one(args.on) if args.on else None
+    chosen = ids_on(client, backend) if backend else client.store.ids()
+    named = [reference.job for reference in references]
+    cleaned = clean(client, named, args.older_than, args.force, args.dry_run, among=chosen)
+    if cleaned.unfetched and os.isatty(0) and os.isatty(2) and not (args.dry_run or args.json):
+        cleaned = _after_asking(client, cleaned)
+    leftovers = clean_leftovers(client, backend, args.force, args.dry_run) if backend and not args.older_than else []
     if args.json:
-        print_json(cleaned._asdict())
+        print_json({"removed": cleaned.removed, "kept": cleaned.kept, **({"leftovers": leftovers} if backend else {})})
     else:
-        listed = ": " + " ".join(cleaned.removed) if args.dry_run and cleaned.removed else ""
-        print(f"{'Would remove' if args.dry_run else 'Removed'} {len(cleaned.removed):,} job(s){listed}")
-        for job_id, reason in cleaned.kept.items():
-            say(f"kept {job_id}: {reason}")
+        _print(cleaned, leftovers, args.dry_run)
     return 1 if references and cleaned.kept else 0

@@ -2,17 +2,19 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from accelctl.cli.progress import showing_progress
 from accelctl.cli.status_words import describe
 from accelctl.cli.terminal import say, warn
 from accelctl.jobs import fetching
+from accelctl.jobs.records import Record
 from accelctl.jobs.session import Events, Session
 from accelctl.model.errors import Error
 from accelctl.model.job import Reference
 from accelctl.model.progress import ignore
 from accelctl.model.status import Status
+from accelctl.model.units import format_bytes
 from accelctl.runner.task.verdicts import NEVER_RAN
 
 
@@ -50,14 +52,34 @@ def stream(session: Session, reference: Reference, each_round: Callable[[Status]
 def bring_home(session: Session, job_id: str) -> bool:
     """Fetches a job's outputs. Returns False if something that the job made has not come."""
     try:
+        record = session.store.get(job_id)
         with showing_progress() as progress:
-            fetched = fetching.fetch(session, session.store.get(job_id), progress=progress)
+            fetched = fetching.fetch(session, record, progress=progress)
+    except fetching.FilesGone as error:
+        say(str(error))
+        return False
     except Error as error:
         say(f"the outputs of {job_id} are not home: {error}\nRun `accelctl fetch {job_id}`.")
         return False
     for problem in fetching.problems(job_id, fetched):
         warn(problem)
+    if record.origin and record.final and record.final.started:
+        _say_what_came(session, record, fetched)
     return not fetched.refused
+
+
+def _say_what_came(session: Session, record: Record, fetched: fetching.Fetched) -> None:
+    from accelctl.jobs.made_files import beyond_outputs, counted
+
+    news = [f"{fetched.files:,} file(s) ({format_bytes(fetched.size)}) came home"] if fetched.files else []
+    if session.backend_of(record.handle).traits.bills:
+        news += [fetching.ONLY_OUTPUTS] if record.job.outputs else []  # with none, it was said when it was submitted
+    elif record.has_own_copy:
+        with suppress(Error):
+            if others := beyond_outputs(session, record):
+                news.append(f"{counted(others)} more that it made stay there, and `accelctl ls {record.id}` lists them")
+    if news:
+        say(f"{record.id}: {'; '.join(news)}")
 
 
 def report_end(status: Status) -> None:

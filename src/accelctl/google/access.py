@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -51,7 +50,7 @@ def published_keys(google: Google, machine: Machine) -> list[Attributes]:
             found = google.send(tpu_requests.guest_attributes(*place)).get("guestAttributes", [])
         else:
             looks = operations.watch(google, lambda: google.find(compute_requests.host_keys(*place)))
-            found = [next(seen or {} for seen in looks if seen or time.time() > machine.started + _BOOT_SECONDS)]
+            found = [next(seen or {} for seen in looks if seen or google.now() > machine.started + _BOOT_SECONDS)]
     except (errors.PermissionDenied, errors.Invalid, errors.NotFound):
         pass
     # Entries carry no worker's number, so a short list cannot be matched up.
@@ -205,7 +204,7 @@ def links_to(
         publishes = machine.kind == "tpu" or user_keys.is_true("enable-guest-attributes", machine, project_metadata)
         attributes = published_keys(google, machine) if publishes else [{}]
         name, is_new = (user, False) if dry_run else _admit(google, machine, user, key, project_metadata, progress)
-        is_new = is_new or time.time() < machine.started + _NEW_FOR_SECONDS
+        is_new = is_new or google.now() < machine.started + _NEW_FOR_SECONDS
         door = _Door(name, key_file, _PATIENCE_WHEN_NEW if is_new else _PATIENCE)
         links = [_link(google, machine, machine.workers[number], route, door, attributes[number]) for number in numbers]
         for link in [] if dry_run else links:

@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -24,6 +25,8 @@ _AFTER_FAULT = (0.2, 0.5, 1, 2, 4)
 _AFTER_RATE_LIMIT = (0.5, 1, 2, 4, 8, 16, 32, 32)
 _LONGEST_PAUSE = 60
 _SHORTEST_SECRET = 8
+#: A reply's date is in whole seconds and takes a while to come, so a smaller difference means nothing.
+_CLOCK_TOLERANCE = 5
 
 
 class Listing(NamedTuple):
@@ -53,6 +56,7 @@ class Google:
         self.sleep = sleep or self._sleep
         #: Is told of each request that `send` makes.
         self.trace: Callable[[str], None] = lambda _line: None
+        self._clock_error = 0.0
         self._hung_up = threading.Event()
         self._connections = Connections(config)
         self.credentials = Credentials(config, self._connections, os.path.join(self.folder, "tokens"))
@@ -60,6 +64,17 @@ class Google:
     def _sleep(self, seconds: float) -> None:
         if self._hung_up.wait(seconds):
             raise Error("the wait was given up.")
+
+    def now(self) -> float:
+        """Returns the time by Google's clock, as of its last reply. Deadlines go by this, since ours may be wrong."""
+        return time.time() - self._clock_error
+
+    def _compare_clocks(self, date: str | None) -> None:
+        from email.utils import mktime_tz, parsedate_tz
+
+        if parsed := parsedate_tz(date):
+            error = time.time() - mktime_tz(parsed)
+            self._clock_error = error if abs(error) > _CLOCK_TOLERANCE else 0.0
 
     def hang_up(self) -> None:
         """Ends other threads' waits, which would otherwise keep the process alive after Ctrl-C."""
@@ -103,6 +118,8 @@ class Google:
                 ours = {"User-Agent": "accelctl", **self.credentials.headers()}
                 sent = True
                 reply = self._connections.exchange(method, url, body, {**ours, **headers}, stream=stream)
+                if method == "GET" and "alt=media" not in url:  # a download ends long after its date
+                    self._compare_clocks(reply.headers.get("Date"))
                 if 200 <= reply.status < 300 or reply.status in accept:
                     return reply
                 asked_pause = reply.headers.get("Retry-After", "")

@@ -2,7 +2,6 @@
 
 import base64
 import re
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -94,7 +93,7 @@ def latest_report(serial_output: str) -> Report | None:
 
 def await_gpu(google: Google, vm: Resource, progress: Progress) -> None:
     output, start = "", 0
-    deadline = (machine_of(vm).started or time.time()) + _LONGEST_BOOT
+    deadline = (machine_of(vm).started or google.now()) + _LONGEST_BOOT
 
     def read_on() -> Report | None:
         nonlocal output, start
@@ -111,7 +110,7 @@ def await_gpu(google: Google, vm: Resource, progress: Progress) -> None:
             return
         if report and report.stage == "failed":
             raise Error(f"{report.detail}. Its last output was:\n{report.context}")
-        if time.time() > deadline:
+        if google.now() > deadline:
             raise Error(f"its GPU has not been reported usable. See `accelctl vm get-serial-port-output {vm.name}`.")
         progress(f"{_STAGES[report.stage] if report else 'waiting for the GPU on'} {vm.name}", 0, None)
 

@@ -1,7 +1,6 @@
 """Makes records here of cloud jobs that were submitted elsewhere, or whose records were lost."""
 
 import os
-import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -52,7 +51,7 @@ def adopt(store: Records, backend: GoogleBackend, at_google: Collection[str]) ->
                 return None
             if spec["version"] > ledger.VERSION:
                 raise Error("it was submitted by a newer accelctl")
-            is_young = time.time() - spec["submitted"] < _LONGEST_SUBMISSION
+            is_young = backend.google.now() - spec["submitted"] < _LONGEST_SUBMISSION
             if is_young and token not in at_google and not book.survey().histories:
                 return None
             return _record(backend, token, spec)

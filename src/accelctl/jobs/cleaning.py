@@ -1,16 +1,21 @@
 """Removes the records and logs of jobs that have ended."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from accelctl.backends.base import Backend
 from accelctl.jobs.cancelling import cancel
 from accelctl.jobs.client import Client
-from accelctl.jobs.fetching import has_unfetched
+from accelctl.jobs.fetching import FilesGone
+from accelctl.jobs.made_files import counted, made_files
 from accelctl.jobs.records import Record
 from accelctl.jobs.watcher import Watcher
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.job import Reference
+from accelctl.model.status import Status
+from accelctl.runner.store import leftovers
 from accelctl.runs.store import RunStore
 
 
@@ -18,27 +23,41 @@ class Cleaned(NamedTuple):
     removed: list[str]
     #: Each with the reason.
     kept: dict[str, str]
+    #: Those of the kept jobs that hold the only copy of something.
+    unfetched: list[str]
 
 
-def _why_kept(client: Client, record: Record, needed_by: str | None, force: bool) -> str | None:
+def _only_copies(client: Client, record: Record, final: Status) -> str | None:
+    """Says what would be lost with an ended job, if anything would."""
+    if final.started is None or not (record.has_own_copy or (record.job.outputs and not record.fetched)):
+        return None
+    try:
+        if record.has_own_copy:
+            made = [each for each in made_files(client, record, final) if not each.fetched]
+        else:  # its files stay where they are, but only the record says where that is
+            made = [each for pattern in record.job.outputs for each in made_files(client, record, final, pattern)]
+    except FilesGone:
+        return None
+    if not made:
+        return None
+    fetch = f"accelctl fetch {record.id}" + (" PATH" if record.has_own_copy else "")
+    return f"{counted(made)} that it made, such as {made[0].path}, have not been fetched; use `{fetch}` or --force"
+
+
+def _why_needed(record: Record, needed_by: str | None) -> str | None:
     if not record.final:
         return "it has not ended; to cancel and remove it, name it and add --force"
-    if needed_by:
-        return f"{needed_by} has not ended and depends on it"
-    try:
-        if not force and has_unfetched(client, record):
-            return f"its outputs have not been fetched; use `accelctl fetch {record.id}` or --force"
-    except Error as error:
-        return str(error)
-    return None
+    return f"{needed_by} has not ended and depends on it" if needed_by else None
 
 
-def clean(client: Client, named: list[str], older_than: float | None, force: bool, dry_run: bool) -> Cleaned:
-    """With no names, looks at every job."""
+def clean(
+    client: Client, named: list[str], older_than: float | None, force: bool, dry_run: bool, among: Sequence[str] = ()
+) -> Cleaned:
+    """Removes the named jobs, or else the ended ones `among` these. Only `force` destroys an only copy."""
     existing = client.store.ids()
     if unknown := sorted(set(named) - set(existing)):
         raise BadInput(f"there is no job {unknown[0]}. `accelctl jobs --all` lists those that there are.")
-    chosen = set(named or existing)
+    chosen = set(named or among)
     relevant = chosen | client.store.live_ids()
     records, unreadable = client.store.read_all([each for each in existing if each in relevant])
     watcher = Watcher(client, records).look()
@@ -51,22 +70,24 @@ def clean(client: Client, named: list[str], older_than: float | None, force: boo
     live = [record for record in records if not record.final and record.id not in doomed]
     children = {each.on.job: record.id for record in live for each in record.job.after}
 
-    cleaned = Cleaned([], {})
+    cleaned = Cleaned([], {}, [])
     remote_stores: set[RunStore] = set()
     for record in records:
         ended = record.final and (record.final.ended or record.submitted)
         if record.id not in chosen or (older_than and (not ended or time.time() - ended < older_than)):
             continue
-        reason = None if record.id in doomed else _why_kept(client, record, children.get(record.id), force)
-        if not reason and not dry_run:
-            try:
+        reason = None if record.id in doomed else _why_needed(record, children.get(record.id))
+        try:
+            if record.final and not reason and not force and (reason := _only_copies(client, record, record.final)):
+                cleaned.unfetched.append(record.id)
+            if not reason and not dry_run:
                 store = client.backend_of(record.handle).store
                 store.remove(record.handle.run_dir)
                 client.store.remove(record.id, record.handle.native_ids)
                 if store.remote_name:
                     remote_stores.add(store)
-            except Error as error:
-                reason = str(error)
+        except Error as error:
+            reason = str(error)
         if reason:
             cleaned.kept[record.id] = reason
         else:
@@ -82,3 +103,21 @@ def clean(client: Client, named: list[str], older_than: float | None, force: boo
         else:
             cleaned.kept[job_id] = unreadable[job_id]
     return cleaned
+
+
+def ids_on(client: Client, backend: Backend) -> list[str]:
+    """Returns the jobs whose run directories are in a backend's store."""
+    here = backend.store.ssh, backend.store.root
+    return [
+        each.id for each in client.store.read_all(client.store.ids())[0] if (each.handle.ssh, each.handle.root) == here
+    ]
+
+
+def clean_leftovers(client: Client, backend: Backend, force: bool, dry_run: bool) -> list[dict[str, Any]]:
+    """Removes what a target's hosts hold for no job that is known here. See `runner.store.leftovers.clean`."""
+    records, unreadable = client.store.read_all(client.store.ids())
+    if unreadable:
+        raise Error(next(iter(unreadable.values())))
+    known = [record.handle.token for record in records]
+    found = [host.call(leftovers.clean, host.root, known, host.runner, force, dry_run) for host in backend.hosts]
+    return [each for on_host in found for each in on_host]

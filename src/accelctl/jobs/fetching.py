@@ -1,118 +1,154 @@
-"""Brings a job's `--output` paths home."""
+"""Brings a job's files home."""
 
 import os
-import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from accelctl.jobs.client import Client
 from accelctl.jobs.records import Record
+from accelctl.jobs.values import inner_path
 from accelctl.model.errors import BadInput, Error
 from accelctl.model.progress import Progress, ignore
 from accelctl.runner.system import files
 
-_LEDGER_VERSION = 1
+ONLY_OUTPUTS = "on Google Cloud only --output paths are saved; the rest is gone with the machine"
 
 
 class Fetched(NamedTuple):
     paths: tuple[str, ...] = ()
     #: Outputs that the job did not make.
     missing: tuple[str, ...] = ()
-    #: Files of the user's that were left alone, each with the path at which the job's version lies.
+    #: Files here that were left alone, each with the path at which the job's version lies.
     kept: Mapping[str, str] = {}
     #: What did not come, each with the reason.
     refused: Mapping[str, str] = {}
     #: Outputs of other jobs that gave way to this one's, each with its job.
     replaced: Mapping[str, str] = {}
+    #: Every file that gave way, and the folder to which they were moved.
+    moved: tuple[str, ...] = ()
+    moved_to: str | None = None
+    #: Links that lead to nothing which could be fetched, each with its target and the reason.
+    links: Mapping[str, str] = {}
+    #: How many files were written, and their bytes.
+    files: int = 0
+    size: int = 0
 
 
-def _in_place(record: Record) -> Fetched:
-    paths = [os.path.join(record.workdir, path) for path in record.job.outputs]
-    return Fetched(tuple(filter(os.path.lexists, paths)), tuple(path for path in paths if not os.path.lexists(path)))
+def _in_place(record: Record, wanted: Sequence[str]) -> Fetched:
+    from accelctl.runner.store.outputs import expand
+
+    found = {pattern: expand(record.workdir, pattern) for pattern in wanted}
+    paths = [os.path.join(record.workdir, name) for names in found.values() for name in names]
+    return Fetched(tuple(paths), tuple(os.path.join(record.workdir, each) for each in wanted if not found[each]))
 
 
-def _download(client: Client, record: Record, top: str, force: bool, progress: Progress) -> Fetched:
-    from accelctl.runs.download import download
+def _download(
+    client: Client, record: Record, wanted: Sequence[str], top: str, force: bool, progress: Progress
+) -> Fetched:
+    from accelctl.runner.store.outputs import is_wanted
+    from accelctl.runs.download import REPLACED, Fetch, download
+    from accelctl.runs.ledger import FetchLedger
 
-    found = client.backend_of(record.handle).store.outputs(
-        record.handle.run_dir, record.workdir, list(record.job.outputs)
-    )
-    ledger = f"{client.settings.state_dir}/fetched/{zlib.crc32(os.fsencode(os.path.realpath(top))):08x}.json"
-    earlier: dict[str, str] = {}
-    makers: dict[str, str] = {}
-    with suppress(OSError, ValueError, TypeError, KeyError):  # without it, every file here counts as the user's
-        if (stored := files.read_json(ledger))["version"] == _LEDGER_VERSION:
-            earlier.update(stored["files"])
-            makers.update(stored["jobs"])
-    try:
-        os.makedirs(top, exist_ok=True)
-        done = download(found, record.id, record.job.outputs, top, earlier, force, progress)
-        replaced = {name: makers[name] for name in sorted(done.replaced) if makers.get(name, "") not in ("", record.id)}
-        # Only a job with a copy of its own can give its files a second time.
-        makers.update(
-            dict.fromkeys(done.digests, record.id if record.workdir.startswith(record.handle.run_dir) else "")
-        )
-    except OSError as error:
-        raise Error(f"cannot fetch {record.id} into {top}: {files.describe_os_error(error)}.") from None
-    finally:
-        with suppress(OSError):
-            files.make_private_folder(os.path.dirname(ledger))
-            files.write_json(ledger, {"version": _LEDGER_VERSION, "files": earlier, "jobs": makers}, durable=False)
+    def outranks(maker: str, entry: Mapping[str, Any]) -> bool:
+        """What a failed job leaves may be half a file, so it displaces no result that cannot be fetched again."""
+        if record.final is None or record.final.state == "succeeded":
+            return False
+        return entry.get("size") == 0 or (bool(maker) and maker not in existing)
 
     def here(name: str) -> str:
         return os.path.normpath(os.path.join(top, name))
 
+    existing = set(client.store.ids())
+    found = client.backend_of(record.handle).store.outputs(record.handle.run_dir, record.workdir, list(wanted))
+    if found.is_gone and not (record.final and record.final.started is None):
+        raise FilesGone(f"the files of {record.id} are gone from {record.workdir}, perhaps in a purge of old files.")
+    try:
+        os.makedirs(top, exist_ok=True)
+        done = download(
+            found, Fetch(record.id, wanted, force, outranks), FetchLedger(client.settings.state_dir, top), progress
+        )
+    except OSError as error:
+        raise Error(f"cannot fetch {record.id} into {top}: {files.describe_os_error(error)}.") from None
+    names = {entry["path"] for entry in found.entries}
+    matches = {each: [name for name in sorted(names) if is_wanted(name, [each])] for each in wanted}
+    tops = [
+        name
+        for each in wanted
+        for name in matches[each]
+        if name == each or (each != "." and not is_wanted(os.path.dirname(name), [each]))
+    ]
+    inputs = {each.path for each in record.job.inputs}
     return Fetched(
-        tuple(here(name) for name in record.job.outputs if name not in found.missing and name not in done.refused),
-        tuple(map(here, found.missing)),
-        {here(name): here(beside) for name, beside in done.kept.items()},
-        {here(name): reason for name, reason in done.refused.items()},
-        {here(name): maker for name, maker in replaced.items()},
+        paths=tuple(here(name) for name in dict.fromkeys(tops) if name not in done.refused and name not in done.left),
+        missing=tuple(here(each) for each in wanted if not matches[each]),
+        kept={here(name): here(beside) for name, beside in done.kept.items()},
+        refused={here(name): reason for name, reason in done.refused.items()},
+        replaced={here(name): maker for name, maker in done.replaced.items() if maker},
+        moved=tuple(map(here, done.replaced)),
+        moved_to=here(f"{REPLACED}/{record.id}") if done.replaced else None,
+        links={here(name): why for name, why in done.left.items() if name not in inputs},
+        files=len(done.written),
+        size=sum(done.written.values()),
     )
 
 
+class FilesGone(Error):
+    """A job's working directory has been removed by something other than accelctl."""
+
+
+def _note_fetch(client: Client, job_id: str, top: str | None, is_whole: bool) -> None:
+    """The files are home even if this cannot be noted, and `clean` then errs on the safe side."""
+    with suppress(Error):
+        stored = client.store.get(job_id)
+        places = tuple(dict.fromkeys((*stored.fetched_to, top))) if top and top != stored.origin else stored.fetched_to
+        noted = stored._replace(fetched=stored.fetched or is_whole, fetched_to=places)
+        if noted != stored and not stored.submitter:
+            client.store.save(noted)
+
+
 def fetch(
-    client: Client, record: Record, to: str | None = None, force: bool = False, progress: Progress = ignore
+    client: Client,
+    record: Record,
+    to: str | None = None,
+    force: bool = False,
+    progress: Progress = ignore,
+    paths: Sequence[str] = (),
 ) -> Fetched:
-    """A job on this machine or its scheduler writes its outputs in place, so they are only looked for."""
+    """Fetches these paths or globs, or else the job's outputs. Those of a job that ran here are only looked for."""
     if to and not record.origin:
         raise BadInput(f"{record.id} ran in {record.workdir}, so its outputs are already there.")
-    if not record.job.outputs:
+    wanted = list(dict.fromkeys(map(inner_path, paths))) or record.job.outputs
+    if not wanted:
         return Fetched()
-    top = os.path.abspath(to) if to else record.origin
-    fetched = _download(client, record, top, force, progress) if top else _in_place(record)
-    unseen = tuple(name for name in record.job.outputs if top and os.path.normpath(f"{top}/{name}") in fetched.missing)
-    if record.final and not fetched.refused and (not record.fetched or unseen != record.unseen):
-        with suppress(Error):  # they are home even if that cannot be noted, and `clean` then errs on the safe side
-            client.store.save(record._replace(fetched=True, unseen=unseen))
+    top = os.path.abspath(to or record.origin) if record.origin else None
+    try:
+        fetched = _download(client, record, wanted, top, force, progress) if top else _in_place(record, wanted)
+    except FilesGone:
+        if to or paths or not record.fetched:
+            raise
+        return _in_place(record._replace(workdir=str(top)), wanted)  # they came home before the purge
+    _note_fetch(client, record.id, top, is_whole=bool(record.final) and not paths and not fetched.refused)
     return fetched
 
 
-def has_unfetched(client: Client, record: Record) -> bool:
-    if not record.fetched or not record.unseen:
-        return bool(record.job.outputs) and not record.fetched
-    store = client.backend_of(record.handle).store
-    return bool(store.outputs(record.handle.run_dir, record.workdir, list(record.unseen)).entries)
-
-
 def problems(job_id: str, fetched: Fetched) -> list[str]:
-    by_maker: dict[str, list[str]] = {}
-    for path, maker in fetched.replaced.items():
-        by_maker.setdefault(maker, []).append(path)
-    return [
-        *(
-            f"{job_id} replaced {len(paths):,} file(s) from {maker}, such as {paths[0]}; "
-            f"until it is cleaned, `accelctl fetch {maker} --to DIR` brings them again"
-            for maker, paths in by_maker.items()
-        ),
-        *(f"{job_id} has not made {path}" for path in fetched.missing),
-        *(
-            f"{path} is yours, so it was kept, and {job_id}'s version is {beside}"
-            for path, beside in fetched.kept.items()
-        ),
-        *(
-            f"{path} was not fetched: {why}; try `accelctl fetch {job_id} --to DIR`"
-            for path, why in fetched.refused.items()
-        ),
+    """Says what the user should know of a fetch."""
+    lines = []
+    if fetched.moved:
+        makers = ", ".join(dict.fromkeys(fetched.replaced.values()))
+        whose = f" from {makers}" if len(fetched.replaced) == len(fetched.moved) else ""
+        lines.append(
+            f"{job_id} replaced {len(fetched.moved):,} file(s){whose}, such as {fetched.moved[0]}; "
+            f"the old ones are in {fetched.moved_to}"
+        )
+    lines += [f"{job_id} has not made {path}" for path in fetched.missing]
+    lines += [
+        f"{path} is yours, so it was kept, and {job_id}'s version is {beside}" for path, beside in fetched.kept.items()
     ]
+    lines += [f"{path} was not fetched: it is a link to {why}" for path, why in fetched.links.items()]
+    lines += [
+        f"{path} was not fetched: {why}; try `accelctl fetch {job_id} --to DIR`"
+        for path, why in fetched.refused.items()
+    ]
+    return lines

@@ -88,7 +88,7 @@ OPTIONS = (
            "named_workdir", str, anywhere=True, path_kind="directory"),
     Option("input", "SRC:PATH", "make data that is already on the target, or in gs://, visible at PATH",
            "inputs", read.link, lambda inputs: [":".join(each) for each in inputs], "many", anywhere=True),
-    Option("output", "PATH", "a result to keep, relative to the working directory",
+    Option("output", "PATH", "a result to keep: a path or a quoted glob in the working directory",
            "outputs", read.inner_path, kind="many", anywhere=True, path_kind="file"),
     Option("name", "NAME", "what to call the job (default: the program's name)", "name", read.job_name, anywhere=True),
     Option("port", "N", "forward the job's port to this machine, as for Jupyter",

@@ -37,10 +37,15 @@ class Record(NamedTuple):
     #: The directory here to which outputs come home; None if the job writes them in place.
     origin: str | None = None
     fetched: bool = False
-    #: Outputs that the fetch did not find, perhaps because a network file system was slow to show them.
-    unseen: tuple[str, ...] = ()
+    #: Other directories here into which its files have been fetched.
+    fetched_to: tuple[str, ...] = ()
     #: Kept once the job has ended, so that nothing need be asked again.
     final: Status | None = None
+
+    @property
+    def has_own_copy(self) -> bool:
+        """Whether it ran in a copy of a directory, which goes when the job is cleaned away."""
+        return self.workdir == self.handle.run_dir + "/work"
 
 
 class Unreadable(Error):

@@ -41,7 +41,7 @@ def _hand_over(planned: Planned, job_id: str, progress: Progress, warn: Warn) ->
     store.create(_new_run(planned, job_id), progress)
     if planned.failed_parent:
         store.stop(run_dir, verdicts.parent_failed(planned.failed_parent))
-        store.forget_environment([run_dir])
+        store.finish([run_dir])
     elif planned.job.interactive:
         planned.backend.attach(planned.plan)
     else:

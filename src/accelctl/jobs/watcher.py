@@ -239,7 +239,7 @@ class Watcher:
             job.record = job.record._replace(final=job.status())
         # The answer is right even if it cannot be kept, as on a full disk.
         with suppress(Error):
-            backend.store.forget_environment([job.record.handle.run_dir for job in jobs])
+            backend.store.finish([job.record.handle.run_dir for job in jobs])
             for job in jobs:
                 stored = self._client.store.find(job.record.id)
                 if stored and not stored.final:

@@ -1,6 +1,5 @@
 """What machines cost, at list prices in US dollars. None is unknown."""
 
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -133,7 +132,7 @@ def spending_of(google: Google, listed: Sequence[Resource], settings: CloudSetti
     operations = {
         zone: _operations(google, zone) for zone in {each.zone for each in stoppable if (each.workers or 0) < 2}
     }
-    prices, now = Prices(settings.prices), time.time()
+    prices, now = Prices(settings.prices), google.now()
 
     def of(each: Resource) -> Spending:
         details = dict(each.details)

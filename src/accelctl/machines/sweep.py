@@ -1,6 +1,5 @@
 """Removes this user's dead and overdue job resources. Whatever cannot be shown to be one is left alone."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -70,7 +69,7 @@ def _by_job(held: Listed, owner: str, jobs: dict[str, tuple[Record, Status]]) ->
 def _cause(backend: GoogleBackend, remains: _Remains) -> str | None:
     """Why all that the job has must go."""
     resources = (*remains.batch, *remains.queued, *remains.vms)
-    if any((deadline_of(each) or time.time() + 1) < time.time() for each in resources):
+    if any(deadline < backend.google.now() for deadline in filter(None, map(deadline_of, resources))):
         return _OVERDUE
     if remains.job is None:
         # It may be in a bucket that another target names. Only Batch can say that such a TPU has no watcher.

@@ -65,3 +65,9 @@ def format_duration(seconds: float) -> str:
 
 def format_money(dollars: float | None) -> str:
     return "unknown" if dollars is None else f"${dollars:,.2f}"
+
+
+def format_bytes(size: int) -> str:
+    if size < 2**20:
+        return f"{size:,} bytes"
+    return format_size(round(size / 2**20, 1))

@@ -7,6 +7,7 @@ from typing import List
 #: Each role's module and function, which gets the role's arguments as text. Queued scripts name these roles.
 _ROLES = {
     "dispatch": ("queue.dispatcher", "dispatch"),
+    "replace": ("queue.dispatcher", "replace"),
     "work": ("queue.worker", "take_over"),
     "terminal": ("queue.worker", "run_on_terminal"),
     "slurm": ("schedulers.slurm.job", "run_allocated"),

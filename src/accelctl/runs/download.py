@@ -1,18 +1,21 @@
-"""Copies a job's outputs from a remote host, never outside the destination and never over the user's own changes."""
+"""Copies a job's files from a remote host. It writes nothing outside the destination, and destroys nothing in it."""
 
-import hashlib
 import os
 import re
+import shutil
 import stat
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from itertools import chain
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 from accelctl.model.progress import Progress
 from accelctl.runner.store import trees
+from accelctl.runner.store.outputs import is_wanted
 from accelctl.runner.system import files
 from accelctl.runner.system.processes import is_alive
+from accelctl.runs.ledger import FetchLedger
 from accelctl.runs.store import Outputs
 
 _Entry = Mapping[str, Any]
@@ -22,15 +25,32 @@ _BATCH_FILES = 2000
 _SPECIAL = "other"
 
 
+#: In the destination: where a file that a fetch replaces is moved to.
+REPLACED = ".accelctl-replaced"
+#: A file this large is worth the wait for the disk, since its job may soon be cleaned away.
+_SYNCED_FROM = 2**20
+
+
+class Fetch(NamedTuple):
+    job_id: str
+    #: Paths or globs.
+    wanted: Sequence[str]
+    force: bool = False
+    #: Says whether a file that is here, made by the job of this id, must stay in place of this entry.
+    outranks: Callable[[str, _Entry], bool] = lambda _maker, _entry: False
+
+
 class Downloaded(NamedTuple):
-    #: Each file's digest, by its path within the destination.
-    digests: dict[str, str]
-    #: Files of the user's that were left alone, each with the name under which the job's version lies beside it.
+    #: The files that were written, each with its size.
+    written: dict[str, int]
+    #: Files here that were left alone, each with the name under which the job's version lies beside it.
     kept: dict[str, str]
     #: What did not come, each with the reason.
     refused: dict[str, str]
-    #: Files that an earlier fetch had brought, and that this job was not sent.
-    replaced: set[str]
+    #: Files that were moved to REPLACED, each with the job that made it, or nothing if none did.
+    replaced: dict[str, str]
+    #: Links that lead to nothing which could be fetched, each with the reason.
+    left: dict[str, str]
 
 
 def _is_within(path: str, top: str) -> bool:
@@ -42,7 +62,7 @@ def _why_refused(entry: _Entry, wanted: Sequence[str], top: str) -> str | None:
     is_plain = name == os.path.normpath(name) and not os.path.isabs(name) and os.pardir not in name.split("/")
     # Another machine's version of a file lies beside the first.
     stands_for = re.sub(r"\.(node|task)[0-9]+$", "", name) if "beside" in entry else name
-    if not is_plain or not any(each == "." or f"{stands_for}/".startswith(f"{each}/") for each in wanted):
+    if not is_plain or not is_wanted(stands_for, wanted):
         return "it is not among the job's outputs"
     path = os.path.join(top, name)
     if not _is_within(path if entry["kind"] == trees.FOLDER else os.path.dirname(path), top):
@@ -92,131 +112,179 @@ def _batches(entries: Sequence[_Entry]) -> Iterator[list[tuple[_Entry, int, int]
 
 
 class _Download:
-    def __init__(self, job_id: str, wanted: Sequence[str], top: str, earlier: Mapping[str, str], force: bool) -> None:
-        self._job_id, self._wanted, self._top, self._earlier, self._force = job_id, wanted, top, earlier, force
-        self.result = Downloaded({}, {}, {}, set())
+    def __init__(self, fetch: Fetch, ledger: FetchLedger) -> None:
+        self._fetch, self._ledger, self._top = fetch, ledger, ledger.top
+        self._draft_name = f".accelctl-{os.getpid()}-{os.urandom(4).hex()}.part"
+        self.result = Downloaded({}, {}, {}, {}, {})
 
-    def _may_replace(self, name: str, present: str | None, entry: _Entry) -> bool:
-        """Says whether nothing of the user's is lost if the file that is `present` under this name goes."""
-        if present is None or present == entry.get("sent"):
-            return True
-        if present == self._earlier.get(name):
-            self.result.replaced.add(name)
-            return True
-        return self._force and present != _SPECIAL
+    def _maker(self, name: str, present: str) -> str:
+        """Returns the job that a file here came from, or nothing if it is the user's."""
+        return self._ledger.makers.get(name, "") if present == self._ledger.digests.get(name) else ""
+
+    def _may_replace(self, name: str, present: str, entry: _Entry) -> bool:
+        """Says whether the incoming file takes the name of one that is `present`."""
+        if self._fetch.force:
+            return present != _SPECIAL
+        maker = self._maker(name, present)
+        if maker != self._fetch.job_id and self._fetch.outranks(maker, entry):
+            return False
+        return present in (entry.get("sent"), self._ledger.digests.get(name))
+
+    def _note(self, name: str, fingerprint: str) -> None:
+        self._ledger.digests[name], self._ledger.makers[name] = fingerprint, self._fetch.job_id
 
     def _name_for(self, entry: _Entry) -> str | None:
-        """Returns where a file goes: to its own path, unless one of the user's is there. None if it need not come."""
+        """Returns where a file goes: to its own path, unless what is there must stay. None if it need not come."""
         name, incoming = entry["path"], _fingerprint_there(entry)
         is_untouched = incoming == entry.get("sent")
-        beside = f"{name}.{self._job_id}"
+        beside = f"{name}.{self._fetch.job_id}"
         for candidate in chain([name, beside], (f"{beside}-{number}" for number in range(2, 100))):
             present = _fingerprint(os.path.join(self._top, candidate))
-            if is_untouched and present is not None and not self._force:
+            if is_untouched and present is not None and not self._fetch.force:
                 return None  # the job did not change it, so what is here is the user's, and no fetch's
             if candidate != name:
                 self.result.kept[name] = candidate
             if present == incoming:
                 if not is_untouched:
-                    self.result.digests[candidate] = incoming
+                    self._note(candidate, incoming)
                 return None
-            if self._may_replace(candidate, present, entry):
+            if present is None or self._may_replace(candidate, present, entry):
                 return str(candidate)
         raise OSError("too many copies of it lie here already")
 
-    def _install(self, entry: _Entry, draft: str, fingerprint: str) -> None:
+    def _set_aside(self, name: str) -> None:
+        """Moves a file that is about to be replaced, unless it is an earlier version from the same job."""
+        path = os.path.join(self._top, name)
+        present = _fingerprint(path)
+        if present is None or os.path.islink(path) or self._fetch.force:
+            return
+        maker = self._maker(name, present)
+        if maker == self._fetch.job_id:
+            return
+        folder = os.path.join(self._top, REPLACED)
+        first = os.path.join(folder, self._fetch.job_id, name)
+        os.makedirs(os.path.dirname(first), exist_ok=True)
+        files.write_bytes(folder + "/.gitignore", b"*\n", durable=False)
+        names = chain([first], (f"{first}-{number}" for number in count(2)))
+        shutil.move(path, next(each for each in names if _fingerprint(each) in (None, present)))
+        self.result.replaced[name] = maker
+
+    def _install(self, entry: _Entry, draft: str) -> None:
         """The choice of name is made again, since the user may have been at work while it came."""
         if name := self._name_for(entry):
+            self._set_aside(name)
             os.replace(draft, os.path.join(self._top, name))
-            self.result.digests[name] = fingerprint
+            self._note(name, _fingerprint_there(entry))
+            self.result.written[name] = entry.get("size", 0)
 
     def _draft(self, entry: _Entry) -> str:
-        return os.path.join(self._top, os.path.dirname(entry["path"]), f".accelctl-{os.getpid()}.part")
+        return os.path.join(self._top, os.path.dirname(entry["path"]), self._draft_name)
+
+    @contextmanager
+    def _attempting(self, entry: _Entry) -> Iterator[None]:
+        """One entry that cannot come does not hold back the others."""
+        try:
+            yield
+        except OSError as error:
+            self.result.refused[entry["path"]] = error.strerror or str(error)
+
+    def _make_room(self, entry: _Entry) -> None:
+        """Makes the folder that an entry is, or is in."""
+        if reason := _why_refused(entry, self._fetch.wanted, self._top) or entry.get("unreadable"):
+            raise OSError(reason)
+        name = entry["path"]
+        folder = name if entry["kind"] == trees.FOLDER else os.path.dirname(name)
+        mode = entry.get("mode", 0o777) | 0o700 if entry["kind"] == trees.FOLDER else 0o777
+        os.makedirs(os.path.join(self._top, folder), mode, exist_ok=True)
 
     def needs_content(self, entry: _Entry) -> bool:
-        """Folders and links are made here and now."""
-        name = entry["path"]
-        reason = _why_refused(entry, self._wanted, self._top) or entry.get("unreadable")
-        if not reason and entry["kind"] == trees.LINK and not _link_stays_inside(name, entry["target"]):
-            return False  # such as an input, which is the remote host's own
-        try:
-            if reason:
-                raise OSError(reason)
-            os.makedirs(
-                os.path.join(self._top, name if entry["kind"] == trees.FOLDER else os.path.dirname(name)), exist_ok=True
-            )
-            if entry["kind"] == trees.LINK:
-                os.symlink(entry["target"], self._draft(entry))
-                self._install(entry, self._draft(entry), _fingerprint_there(entry))
-                files.remove(self._draft(entry))
-            return entry["kind"] in (trees.FILE, trees.PROGRAM) and self._name_for(entry) is not None
-        except OSError as error:
-            self.result.refused[name] = error.strerror or str(error)
-            return False
+        with self._attempting(entry):
+            self._make_room(entry)
+            return entry["kind"] != trees.FOLDER and self._name_for(entry) is not None
+        return False
+
+    def link(self, entry: _Entry) -> None:
+        name, target = entry["path"], entry["target"]
+        stays_inside = _link_stays_inside(name, target)
+        with self._attempting(entry):
+            is_the_users = _fingerprint(os.path.join(self._top, name)) == _fingerprint_there(entry)
+            if ("problem" in entry or not stays_inside) and not is_the_users:
+                self.result.left[name] = f"{target}, {entry.get('problem', 'which is outside the outputs')}"
+            elif stays_inside:
+                self._make_room(entry)
+                os.symlink(target, self._draft(entry))
+                try:
+                    self._install(entry, self._draft(entry))
+                finally:
+                    files.remove(self._draft(entry))
 
     def copy(self, found: Outputs, entries: Sequence[_Entry], progress: Progress) -> None:
-        total, done = sum(entry["size"] for entry in entries), 0
-        summary, draft = hashlib.sha256(), ""
+        total, done, draft = sum(entry["size"] for entry in entries), 0, ""
         try:
             for batch in _batches(entries):
-                progress(f"fetching {len(entries):,} file(s) of {self._job_id}", done, total + 1)
+                progress(f"fetching {len(entries):,} file(s) of {self._fetch.job_id}", done, total + 1)
                 spans = [(entry["path"], offset, length) for entry, offset, length in batch]
                 for (entry, offset, length), piece in zip(batch, found.read(spans), strict=True):
-                    draft, data = self._draft(entry), trees.decode(piece)
-                    if offset == 0:
-                        summary = hashlib.sha256()
-                        files.remove(draft)
-                    summary.update(data)
-                    mode = 0o777 if entry["kind"] == trees.PROGRAM else 0o666
-                    # A draft that vanished halfway must not be begun again, since its digest would still match.
-                    flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | (0 if offset else os.O_CREAT)
-                    with open(os.open(draft, flags, mode), "ab") as stream:
-                        stream.write(data)
+                    draft = self._draft(entry)
+                    is_last = offset + length == entry["size"]
+                    flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_CREAT
+                    with open(os.open(draft, flags, _mode_of(entry)), "ab") as stream:
+                        stream.write(trees.decode(piece))
+                        if is_last and entry["size"] >= _SYNCED_FROM:
+                            stream.flush()
+                            os.fsync(stream.fileno())
                     done += length
-                    if offset + length == entry["size"]:
-                        self._finish(entry, draft, trees.short_digest(summary.hexdigest()))
+                    if is_last:
+                        with self._attempting(entry):
+                            self._finish(entry, draft)
+                        files.remove(draft)
         finally:
             with suppress(OSError):
                 os.unlink(draft)
 
-    def _finish(self, entry: _Entry, draft: str, digest: str) -> None:
-        if _why_refused(entry, self._wanted, self._top) or digest != entry["digest"]:
-            self.result.refused[entry["path"]] = "it changed while it was being fetched"
-        else:
-            self._install(entry, draft, digest)
-        files.remove(draft)
+    def _finish(self, entry: _Entry, draft: str) -> None:
+        """Installs a draft, if what is on the disk is what the job made."""
+        if _why_refused(entry, self._fetch.wanted, self._top) or trees.digest_of(draft) != entry["digest"]:
+            raise OSError("it changed while it was being fetched")
+        if "changed" in entry:
+            trees.set_attributes(draft, os.stat(draft).st_mode & entry.get("mode", 0o777), entry["changed"])
+        self._install(entry, draft)
+
+    def date_folders(self, entries: Sequence[_Entry], since: float) -> None:
+        """Gives each folder that this fetch has changed the time that it had there."""
+        for entry in entries:
+            if entry["kind"] == trees.FOLDER and entry["path"] not in (".", *self.result.refused):
+                path = os.path.join(self._top, entry["path"])
+                with suppress(OSError, KeyError):
+                    if os.stat(path).st_mtime >= since:
+                        os.utime(path, (time.time(), entry["changed"]))
+
+
+def _mode_of(entry: _Entry) -> int:
+    """Returns the permissions for a draft. The first release's saves have only a kind."""
+    return int(entry.get("mode", 0o777 if entry["kind"] == trees.PROGRAM else 0o666)) & 0o777 | 0o600
 
 
 def _drop_dead_drafts(top: str, entries: Sequence[_Entry]) -> None:
-    """Those of a fetch that was killed, each of which may be most of a checkpoint."""
+    """Removes the drafts of a fetch that was killed, each of which may be most of a checkpoint."""
     for folder in {os.path.join(top, os.path.dirname(entry["path"])) for entry in entries}:
         with suppress(OSError):
             for name in os.listdir(folder) if _is_within(folder, top) else ():
-                if (draft := re.fullmatch(r"\.accelctl-([0-9]{1,9})\.part", name)) and not is_alive(int(draft[1])):
+                draft = re.fullmatch(r"\.accelctl-([0-9]{1,9})(-[0-9a-f]+)?\.part", name)
+                if draft and not is_alive(int(draft[1])):
                     files.remove(os.path.join(folder, name))
 
 
-def download(
-    found: Outputs,
-    job_id: str,
-    wanted: Sequence[str],
-    top: str,
-    earlier: dict[str, str],
-    force: bool,
-    progress: Progress,
-) -> Downloaded:
-    """Copies the outputs into `top`. `earlier` has the digests of files that fetches put here, and this adds to it."""
-    entries = found.entries
-    _drop_dead_drafts(os.path.realpath(top), entries)
-    work = _Download(job_id, wanted, os.path.realpath(top), earlier, force)
-    try:
+def download(found: Outputs, fetch: Fetch, ledger: FetchLedger, progress: Progress) -> Downloaded:
+    """Copies the entries into the ledger's directory, and notes them in the ledger."""
+    with ledger.changing():
+        _drop_dead_drafts(ledger.top, found.entries)
+        work, begun = _Download(fetch, ledger), time.time() - 1
+        others = [each for each in found.entries if each["kind"] != trees.LINK]
+        work.copy(found, [each for each in others if work.needs_content(each)], progress)
         # Links come last, so that nothing is written through one.
-        work.copy(
-            found, [each for each in entries if each["kind"] != trees.LINK and work.needs_content(each)], progress
-        )
-        for each in entries:
+        for each in found.entries:
             if each["kind"] == trees.LINK:
-                work.needs_content(each)
-    finally:
-        earlier.update(work.result.digests)
-    return work.result._replace(replaced=work.result.replaced & work.result.digests.keys())
+                work.link(each)
+        work.date_folders(others, begun)
+    return work.result

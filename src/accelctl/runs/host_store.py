@@ -75,8 +75,8 @@ class HostStore(RunStore):
     def conclude(self, run_dir: str, tasks: list[int], verdict: Verdict) -> None:
         self.host.call(rundir.conclude, run_dir, tasks, verdict)
 
-    def forget_environment(self, run_dirs: Sequence[str]) -> None:
-        for wait in [self.host.later(rundir.forget_environment, run_dir) for run_dir in run_dirs]:
+    def finish(self, run_dirs: Sequence[str]) -> None:
+        for wait in [self.host.later(rundir.finish, run_dir) for run_dir in run_dirs]:
             wait()
 
     def read_logs(self, run_dir: str, wanted: list[tuple[int, str, int]]) -> list[str]:
@@ -96,13 +96,11 @@ class HostStore(RunStore):
 
         return self.host.call(usage.read, run_dir, task, nodes)
 
-    def outputs(self, run_dir: str, workdir: str, wanted: list[str]) -> Outputs:
-        from accelctl.runner.store import trees
+    def outputs(self, run_dir: str, workdir: str, wanted: list[str], sizes: list[int] | None = None) -> Outputs:
+        from accelctl.runner.store import outputs
 
-        found = self.host.call(trees.describe_outputs, run_dir, workdir, wanted)
-        return Outputs(
-            found["entries"], found["missing"], lambda spans: self.host.call(trees.read_outputs, workdir, spans)
-        )
+        found = self.host.call(outputs.describe, run_dir, workdir, wanted, sizes)
+        return Outputs(found or [], lambda spans: self.host.call(outputs.read, run_dir, workdir, spans), found is None)
 
     def has_file(self, path: str) -> bool:
         return self.host.call(files.exists, path)
@@ -116,6 +114,6 @@ class HostStore(RunStore):
         self.host.call(files.remove_tree, run_dir)
 
     def prune(self) -> None:
-        from accelctl.runner.store import trees
+        from accelctl.runner.store import leftovers
 
-        self.host.call(trees.prune, self.root)
+        self.host.call(leftovers.prune, self.root)

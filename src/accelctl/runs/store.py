@@ -33,12 +33,12 @@ class NewRun(NamedTuple):
 class Outputs(NamedTuple):
     """What a job has made, as of one look."""
 
-    #: As `runner.store.trees.describe_outputs` gives them.
+    #: As `runner.store.outputs.describe` gives them.
     entries: Sequence[Mapping[str, Any]]
-    #: The wanted paths that do not exist.
-    missing: Sequence[str]
     #: Returns each range of those entries, encoded as by `runner.store.trees.encode`.
     read: Callable[[list[ByteRange]], list[str]]
+    #: The working directory no longer exists.
+    is_gone: bool = False
 
 
 class RunStore(Protocol):
@@ -83,8 +83,8 @@ class RunStore(Protocol):
     def conclude(self, run_dir: str, tasks: list[int], verdict: Verdict) -> None:
         """Gives a result to tasks whose runner will never write one."""
 
-    def forget_environment(self, run_dirs: Sequence[str]) -> None:
-        """Removes the stored variables, which may be secret, of jobs that have ended."""
+    def finish(self, run_dirs: Sequence[str]) -> None:
+        """Removes what ended jobs no longer need: their variables, which may be secret, and unchanged files."""
 
     def read_logs(self, run_dir: str, wanted: list[tuple[int, str, int]]) -> list[str]:
         """Returns the bytes from each task, kind and offset as Latin-1 text, up to one chunk in all."""
@@ -100,7 +100,8 @@ class RunStore(Protocol):
 
     def gpu_usage(self, run_dir: str, task: int, nodes: int) -> list[Json]: ...
 
-    def outputs(self, run_dir: str, workdir: str, wanted: list[str]) -> Outputs: ...
+    def outputs(self, run_dir: str, workdir: str, wanted: list[str], sizes: list[int] | None = None) -> Outputs:
+        """Lists what the paths or globs name. With `sizes`, a new file of any other size may lack its digest."""
 
     def has_file(self, path: str) -> bool: ...
 
@@ -134,9 +135,3 @@ def merged_outputs(found: Iterable[tuple[_T, str, Json]]) -> dict[str, tuple[_T,
         elif entry["kind"] != trees.FOLDER and not _is_as_sent(entry) and _content(entry) != _content(tree[name][1]):
             tree[f"{name}.{machine}"] = source, {**entry, "path": f"{name}.{machine}", "beside": name, "sent": None}
     return tree
-
-
-def as_outputs(
-    tree: dict[str, tuple[_T, Json]], wanted: list[str], read: Callable[[list[ByteRange]], list[str]]
-) -> Outputs:
-    return Outputs([entry for _, entry in tree.values()], [name for name in wanted if name not in tree], read)

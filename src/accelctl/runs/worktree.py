@@ -19,19 +19,25 @@ IGNORE_FILE = ".accelctlignore"
 MOST_FILES = 100_000
 #: Never sent, whatever any file says.
 _PRIVATE = re.compile(r"\.git|\.env(\.(?!example$|sample$|template$).*)?", re.IGNORECASE)
-#: Sent only if .accelctlignore asks: keys, and what a fetch that was killed left behind.
-_UNWANTED = re.compile(r"\.(ssh|gnupg|aws|netrc|envrc|git-credentials|pypirc|accelctl-[0-9]+\.part)|__pycache__")
+#: Sent only if .accelctlignore asks: keys, and what fetches leave behind.
+_UNWANTED = re.compile(
+    r"\.(ssh|gnupg|aws|netrc|envrc|git-credentials|pypirc|accelctl-([-\w]+\.part|replaced))|__pycache__"
+)
 
 #: Given a path, with a slash after a folder's: True leaves it out, False takes it, and None has no opinion.
 _Rule = Callable[[str], bool | None]
 
 
 class Item(NamedTuple):
+    """A `trees.Row`."""
+
     path: str
     kind: str
     size: int = 0
     #: A file's digest, or a link's target.
     value: str = ""
+    mode: int = 0o755
+    changed: float = 0.0
 
 
 def _as_typed(text: str) -> str:
@@ -92,6 +98,19 @@ def _is_unwanted(top: str, path: str) -> bool:
     )
 
 
+def described(path: str, details: os.stat_result) -> Item:
+    """Returns the item for a file or a folder, without a digest."""
+    item = Item(path, trees.FOLDER, mode=details.st_mode & 0o777, changed=details.st_mtime)
+    if stat.S_ISDIR(details.st_mode):
+        return item
+    return item._replace(kind=trees.PROGRAM if details.st_mode & stat.S_IXUSR else trees.FILE, size=details.st_size)
+
+
+def _with_digest(top: str, item: Item) -> Item:
+    digest, size = trees.digest_and_size(f"{top}/{item.path}")
+    return item._replace(value=digest, size=size)
+
+
 def _walk(
     top: str, folder: str, ours: list[_Rule], gits: list[_Rule], in_repository: bool, wanted: list[list[str]]
 ) -> Iterator[Item]:
@@ -112,12 +131,12 @@ def _walk(
         if _PRIVATE.fullmatch(name) or (is_left_out and not _leads_to(path, wanted)):
             continue
         if stat.S_ISDIR(details.st_mode):
-            yield Item(path[:-1], trees.FOLDER)
+            yield described(path[:-1], details)
             yield from _walk(top, path, [*ours, lambda _: True] if is_left_out else ours, gits, in_repository, wanted)
         elif stat.S_ISLNK(details.st_mode):
             yield Item(path, trees.LINK, value=_link_target(top, path))
         elif stat.S_ISREG(details.st_mode):
-            yield Item(path, trees.PROGRAM if details.st_mode & stat.S_IXUSR else trees.FILE, details.st_size)
+            yield described(path, details)
 
 
 def _link_target(top: str, path: str) -> str:
@@ -146,7 +165,7 @@ def scan(top: str, most_mb: int, left_out: Collection[str]) -> list[Item]:
         if (total := sum(item.size for item in items) / 2**20) > most_mb:
             excess = f"{format_size(round(total, 2))}, and the setting max_upload allows {format_size(most_mb)}"
             raise _too_large(top, items, excess)
-        return [item._replace(value=trees.digest_of(f"{top}/{item.path}")) if is_file(item) else item for item in items]
+        return [_with_digest(top, item) if is_file(item) else item for item in items]
     except OSError as error:
         raise BadInput(
             f"cannot send {error.filename}: {error.strerror}. To leave it out, list it in {IGNORE_FILE}."

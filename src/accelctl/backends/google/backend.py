@@ -1,6 +1,5 @@
 """Google Cloud as a target. Batch and the watchers do the work; the client only asks for it and reads the bucket."""
 
-import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -54,7 +53,7 @@ class GoogleBackend(Backend):
 
     @cached_property
     def store(self) -> BucketStore:
-        return BucketStore(open_bucket(self.google, self._root))
+        return BucketStore(open_bucket(self.google, self._root), self.google.now)
 
     @cached_property
     def project(self) -> Project:
@@ -71,7 +70,7 @@ class GoogleBackend(Backend):
         )
         token = token or "0" * 16
         run = self.store.ledger(self.store.run_dir(token)).run
-        return planning.plan(market, job, token, run, time.time(), parents)
+        return planning.plan(market, job, token, run, self.google.now(), parents)
 
     def _create(self, order: Mapping[str, Any]) -> None:
         try:

@@ -5,7 +5,6 @@ A large content is `contents/DRAFT`, and an empty `contents/DRAFT.DIGEST` says t
 
 import hashlib
 import os
-import time
 from collections.abc import Callable, Iterator
 
 from accelctl.model.progress import Progress
@@ -13,7 +12,7 @@ from accelctl.runner.cloud.bucket import Bucket, Stored, Writer, in_parallel
 from accelctl.runner.cloud.ledger import SPEC
 from accelctl.runner.cloud.workdir import PACK, TREE
 from accelctl.runner.store import trees
-from accelctl.runs.upload import Upload, blocks_of
+from accelctl.runs.upload import Upload, blocks_of, send_missing
 from accelctl.runs.worktree import Item, is_file
 
 #: Smaller files travel with each job in one pack, since a request each would cost more than their bytes.
@@ -41,8 +40,8 @@ def send(root: Bucket, run: Bucket, upload: Upload, progress: Progress) -> None:
     """Sends the contents that the bucket lacks, and then the list from which a machine lays out the directory."""
     #: By digest: a shared content's name, or an offset in the pack.
     places: dict[str, str | int] = dict(shared_contents(root))
-    unsent = {item.value: item for item in upload.items if is_file(item) and item.value not in places}
-    total, done, pack_size = sum(item.size for item in unsent.values()), 0, 0
+    unsent = {item.value: item.size for item in upload.items if is_file(item) and item.value not in places}
+    total, done, pack_size = sum(unsent.values()), 0, 0
     activity = f"sending {len(unsent):,} file(s) to {root.url}"
 
     def read(item: Item) -> Iterator[bytes]:
@@ -52,34 +51,33 @@ def send(root: Bucket, run: Bucket, upload: Upload, progress: Progress) -> None:
             done += len(block)
             yield block
 
-    pack, sent = Writer(run, PACK), {}
-    for item in unsent.values():
+    def send_one(item: Item) -> Item:
+        nonlocal pack_size
         if item.size < _SHARED_FROM:
-            sent[item.path] = copied = _copy(read(item), item, pack.write)
+            copied = _copy(read(item), item, pack.write)
             places[copied.value] = pack_size
             pack_size += copied.size
-        else:
-            name = f"contents/{os.urandom(8).hex()}"
-            writer = Writer(root, name)
-            sent[item.path] = copied = _copy(read(item), item, writer.write)
-            writer.close()
-            root.write(f"{name}.{copied.value}", b"")
-            places[copied.value] = name
+            return copied
+        name = f"contents/{os.urandom(8).hex()}"
+        writer = Writer(root, name)
+        copied = _copy(read(item), item, writer.write)
+        writer.close()
+        root.write(f"{name}.{copied.value}", b"")
+        places[copied.value] = name
+        return copied
+
+    pack = Writer(run, PACK)
+    items = send_missing(upload.items, unsent, send_one)
     pack.close()
     if unsent:
         progress(activity, total, total)
-    items = [sent.get(item.path, item) for item in upload.items]
-    changed = [item.path for item in items if is_file(item) and item.value not in places]
-    if changed:
-        raise OSError(f"a copy of {changed[0]} changed while it was being sent; submit again")
-    rows = [[item.path, item.kind, item.value, item.size] for item in items]
     needed = {item.value: places[item.value] for item in items if is_file(item)}
-    run.write_json(TREE, {"entries": rows, "places": needed, "pack_size": pack_size})
+    run.write_json(TREE, {"entries": items, "places": needed, "pack_size": pack_size})
 
 
-def prune(root: Bucket) -> None:
+def prune(root: Bucket, now: float) -> None:
     """Removes unused contents, and what is left of jobs that have no spec. What is new may be on its way in."""
-    since, runs = time.time() - _DAY, root.list("runs/", shallow=True)
+    since, runs = now - _DAY, root.list("runs/", shallow=True)
 
     def remove_if_stray(run: Stored) -> None:
         left = [] if root.list(run.name + SPEC) else root.list(run.name)

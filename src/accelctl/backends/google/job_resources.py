@@ -54,7 +54,7 @@ def shell_vms(google: Google, handle: Handle) -> list[Json]:
 
 def is_saving(book: Ledger, limits: Mapping[str, Any]) -> bool:
     """For a job that has been told to stop: whether a machine is alive, unfinished and within its grace period."""
-    survey, now = book.survey(), time.time()
+    survey, now = book.survey(), book.now()
     if survey.stop and now > survey.stop["ended"] + limits["grace"] + limits["save_grace"]:
         return False
     running = [(task, start) for task, history in survey.histories.items() if (start := ledger.running(history))]

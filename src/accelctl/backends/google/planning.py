@@ -213,6 +213,8 @@ def plan(market: Market, job: Job, token: str, run: Bucket, now: float, parents:
             f"it could cost {format_money(highest)}, and nothing caps it; "
             f"max_cost under [targets.{market.target}] refuses dearer jobs than you mean to run"
         )
+    if not job.outputs:
+        warnings.append("it names no --output, so every file that it makes is gone with its machine")
     place = {
         "kind": kind,
         "what": best.what,

@@ -1,7 +1,6 @@
 """Run directories in a bucket."""
 
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -17,6 +16,7 @@ from accelctl.runner.cloud.ledger import Ledger
 from accelctl.runner.cloud.workdir import objects_of
 from accelctl.runner.spec import Verdict
 from accelctl.runner.store import ranges, trees
+from accelctl.runner.store.outputs import is_wanted
 from accelctl.runner.system import files
 from accelctl.runner.system.files import Json
 from accelctl.runs import store
@@ -50,14 +50,14 @@ class BucketStore(RunStore):
     ssh: tuple[str, ...] = ()
     root = remote_name = ""
 
-    def __init__(self, bucket: Bucket) -> None:
+    def __init__(self, bucket: Bucket, now: Callable[[], float]) -> None:
         self.root = self.remote_name = bucket.url
-        self._bucket = bucket
+        self._bucket, self._now = bucket, now
         self._ledgers: dict[str, Ledger] = {}
         self._logs = Logs(bucket)
 
     def ledger(self, run_dir: str) -> Ledger:
-        return self._ledgers.setdefault(run_dir, Ledger(self._bucket.at(run_dir)))
+        return self._ledgers.setdefault(run_dir, Ledger(self._bucket.at(run_dir), self._now))
 
     def _check_exists(self) -> None:
         address = self._bucket.address("").partition("/o/")[0] + "/o?maxResults=1&fields=nextPageToken"
@@ -85,14 +85,13 @@ class BucketStore(RunStore):
         return None
 
     def missing(self, digests: list[str]) -> Callable[[], list[str]]:
-        def answer() -> list[str]:
-            try:
-                with _explained():
-                    return sorted(set(digests) - bucket_staging.shared_contents(self._bucket).keys())
-            except Error:  # a dry run needs no bucket and no login
-                return digests
-
-        return answer
+        """Asks at once, which also tells the plan what time it is at Google."""
+        try:
+            with _explained():
+                digests = sorted(set(digests) - bucket_staging.shared_contents(self._bucket).keys())
+        except Error:  # a dry run needs no bucket and no login
+            pass
+        return lambda: digests
 
     @_explained()
     def create(self, run: NewRun, progress: Progress) -> None:
@@ -127,7 +126,7 @@ class BucketStore(RunStore):
                 found = self.ledger(run_dir).survey(ranges.expand(known[run_dir]))
             except (Error, ValueError) as error:
                 return {"error": str(error)}
-            tasks = [[task, ledger.as_record(history, time.time())] for task, history in found.histories.items()]
+            tasks = [[task, ledger.as_record(history, self._now())] for task, history in found.histories.items()]
             return {"exists": found.exists or bool(found.stop), "stop": found.stop, "tasks": tasks}
 
         return dict(zip(known, in_parallel(survey, known), strict=True))
@@ -141,7 +140,7 @@ class BucketStore(RunStore):
         in_parallel(lambda task: self.ledger(run_dir).conclude(task, verdict), tasks)
 
     @_explained()
-    def forget_environment(self, run_dirs: Sequence[str]) -> None:
+    def finish(self, run_dirs: Sequence[str]) -> None:
         in_parallel(lambda run_dir: self._bucket.at(run_dir).delete(ledger.ENVIRONMENT), run_dirs)
 
     @_explained()
@@ -164,8 +163,9 @@ class BucketStore(RunStore):
         return [{**row, "rank": rank} for rank, rows in enumerate(found) for row in rows or ()]
 
     @_explained()
-    def outputs(self, run_dir: str, workdir: str, wanted: list[str]) -> Outputs:
+    def outputs(self, run_dir: str, workdir: str, wanted: list[str], sizes: list[int] | None = None) -> Outputs:
         run = self._bucket.at(run_dir)
+        is_gone = run.read(ledger.OPEN) is None
         machines = dict(sorted(saves.manifests(run).items()))
         saved = in_parallel(lambda manifests: _newest_save(run, manifests), machines.values())
         tree = store.merged_outputs(
@@ -179,7 +179,11 @@ class BucketStore(RunStore):
             pieces = in_parallel(lambda span: run.read(tree[span[0]][0], span[1], span[2]) or b"", spans)
             return [trees.encode(piece, level=0) for piece in pieces]
 
-        return store.as_outputs(tree, wanted, read)
+        return store.Outputs(
+            [entry for name, (_, entry) in tree.items() if is_wanted(entry.get("beside", name), wanted)],
+            read,
+            is_gone and not tree,
+        )
 
     @_explained()
     def has_file(self, path: str) -> bool:
@@ -206,4 +210,4 @@ class BucketStore(RunStore):
 
     @_explained()
     def prune(self) -> None:
-        bucket_staging.prune(self._bucket)
+        bucket_staging.prune(self._bucket, self._now())

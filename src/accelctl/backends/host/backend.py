@@ -150,13 +150,16 @@ class HostBackend(BackendOnHosts):
         self.host.call(files.write_json, os.path.join(run_dir, "request.json"), plan.request)
         self.host.attach(runner_command(self.host, "terminal", queue, run_dir), {})
 
+    def _may_dispatch(self, queue: str, is_nested: bool) -> bool:
+        return queue == self._scope.queue if self._scope.nested else not is_nested
+
     def observe(self, handles: Sequence[Handle]) -> Mapping[str, Observation]:
         here = self.host.facts["host_id"]
         queues = {handle.place["queue"]: handle.place["nested"] for handle in handles if handle.place["host"] == here}
         if queues:
             self.host.install_runner()
         answers = {
-            queue: self.host.call(survey.observe, queue, self.host.runner, not nested or queue == self._scope.queue)
+            queue: self.host.call(survey.observe, queue, self.host.runner, self._may_dispatch(queue, nested), nested)
             for queue, nested in queues.items()
         }
         live = {token for answer in answers.values() for token in answer["live"]}

@@ -56,12 +56,14 @@ class PodStore(HostStore):
         super().stop(run_dir, verdict, task)
         self._where_possible(run_dir, lambda other, there: other.stop(there, verdict, task))
 
-    def forget_environment(self, run_dirs: Sequence[str]) -> None:
-        super().forget_environment(run_dirs)
+    def finish(self, run_dirs: Sequence[str]) -> None:
+        super().finish(run_dirs)
         for run_dir in run_dirs:
-            self._where_possible(run_dir, lambda other, there: other.forget_environment([there]))
+            self._where_possible(run_dir, lambda other, there: other.finish([there]))
 
-    def outputs(self, run_dir: str, workdir: str, wanted: list[str]) -> Outputs:
+    def outputs(self, run_dir: str, workdir: str, wanted: list[str], sizes: list[int] | None = None) -> Outputs:
+        """Every file gets its digest, since that is how the workers' versions are told apart."""
+
         def look(other: HostStore) -> Outputs:
             return other.outputs(self.path_on(other.host, run_dir), self.path_on(other.host, workdir), wanted)
 
@@ -78,7 +80,7 @@ class PodStore(HostStore):
                 pieces.update(zip(own, found[rank].read(asked), strict=True))
             return [pieces[span] for span in spans]
 
-        return store.as_outputs(tree, wanted, read)
+        return store.Outputs([entry for _, entry in tree.values()], read, any(each.is_gone for each in found))
 
     def remove(self, run_dir: str) -> None:
         super().remove(run_dir)

@@ -7,7 +7,8 @@ after claiming.
 """
 
 import re
-from typing import Any, Dict, Iterable, List, Mapping, NamedTuple, Optional, Tuple
+import time
+from typing import Any, Callable, Dict, Iterable, List, Mapping, NamedTuple, Optional, Tuple
 
 from ..spec import CloudSpec, Verdict, WaitCause
 from ..store import attempts, ranges, rundir
@@ -90,8 +91,9 @@ def as_record(history: History, now: float) -> Json:
 
 
 class Ledger:
-    def __init__(self, run: Bucket) -> None:
-        self.run = run
+    def __init__(self, run: Bucket, now: Callable[[], float] = time.time) -> None:
+        """A client gives Google's clock as `now`, since its own may be wrong."""
+        self.run, self.now = run, now
         self._known: Dict[str, Json] = {}
 
     def _event(self, name: str) -> Json:
@@ -150,11 +152,11 @@ class Ledger:
         """For a task whose machines are gone. A result that is already there stands."""
         history = self.history(task)
         while not has_result(history):
-            self.close(task, history, rundir.stamped(verdict))
+            self.close(task, history, rundir.stamped(verdict, self.now()))
             history = self.history(task)
 
     def stop(self, verdict: Verdict, task: Optional[int] = None) -> None:
-        event = rundir.stamped(verdict)
+        event = rundir.stamped(verdict, self.now())
         self.run.create(STOP if task is None else f"state/task-{task}.stop", event)
         if task is not None:
             history = self.history(task)

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from typing import Collection, Dict, Iterable, List, Optional, Set, Tuple
 
-from ..store import trees
+from ..store import outputs, trees
 from ..system import files
 from ..system.files import Json
 from .bucket import Bucket, Writer, in_parallel
@@ -100,11 +100,11 @@ def content_name(task: int, rank: int, digest: str) -> str:
     return f"saved/{task}.{rank}/{digest}"
 
 
-def put_in_place(path: str, chunks: Iterable[bytes], digest: str, kind: str) -> None:
+def put_in_place(path: str, chunks: Iterable[bytes], digest: str) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     files.remove(path)
-    summary, mode = hashlib.sha256(), 0o777 if kind == trees.PROGRAM else 0o666
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
+    summary = hashlib.sha256()
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
         for chunk in chunks:
             summary.update(chunk)
             stream.write(chunk)
@@ -127,6 +127,9 @@ class Saver:
         self._workdir, self._wanted, self._sent = workdir, wanted, sent
         #: What another machine answers for, as long as it stays as it came.
         self._borrowed = dict(sent) if rank else {}
+        #: The outputs that were there before this machine's own saves, and those of them that it has deleted.
+        self._given = {each["path"] for each in outputs.walk(workdir, wanted)}
+        self._deleted: List[str] = []
         self._last: Dict[str, Json] = {}
         self._last_name: Optional[str] = None
         self._digests: Dict[str, Tuple[_Stamp, str]] = {}
@@ -143,8 +146,7 @@ class Saver:
                 os.makedirs(path, exist_ok=True)
             elif entry["kind"] != trees.LINK:
                 chunks = self._run.chunks(content_name(self._task, rank, entry["digest"]), entry["size"])
-                put_in_place(path, chunks, entry["digest"], entry["kind"])
-                os.utime(path, (entry["changed"], entry["changed"]))  # programs resume from the newest file
+                put_in_place(path, chunks, entry["digest"])
             elif not os.path.isdir(path) or os.path.islink(path):
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 files.remove(path)
@@ -162,6 +164,9 @@ class Saver:
                 if entry["kind"] != trees.FOLDER:
                     files.remove(os.path.join(self._workdir, entry["path"]))
             raise Damaged("a saved file is damaged")
+        for entry in entries:
+            if "mode" in entry:  # programs resume from the newest file or folder
+                trees.set_attributes(os.path.join(self._workdir, entry["path"]), entry["mode"], entry["changed"])
 
     def restore(self) -> None:
         """The first machine's files, where most programs keep what all must read, and over them this one's own."""
@@ -169,7 +174,10 @@ class Saver:
             names = manifests(self._run, f"{self._task}.{rank}.").get((self._task, rank), [])
             for name in names:
                 with suppress(Damaged):
-                    entries = read_manifest(self._run, name)["entries"]
+                    manifest = read_manifest(self._run, name)
+                    entries = manifest["entries"]
+                    for deleted in self._given.intersection(manifest.get("deleted", ())):
+                        files.remove_tree(os.path.join(self._workdir, deleted))
                     self._restore_from(rank, entries)
                     break
             else:
@@ -180,6 +188,7 @@ class Saver:
                 self._last, self._last_name = {each["path"]: each for each in entries}, name
             else:
                 self._borrowed.update((each["path"], each["digest"]) for each in entries if "digest" in each)
+                self._given.update(each["path"] for each in entries)
 
     def _upload(self, path: str, digest: str, before: _Stamp) -> bool:
         writer, summary = Writer(self._run, content_name(self._task, self._rank, digest)), hashlib.sha256()
@@ -245,21 +254,23 @@ class Saver:
                 return self._last.get(name)
             return None if self._borrowed.get(name) == taken["digest"] else dict(taken, sent=self._sent.get(name))
 
-        walked = trees.walk(self._workdir, self._wanted)
+        walked = outputs.walk(self._workdir, self._wanted)
         entries = {each["path"]: each for each in filter(None, in_parallel(take, walked, _WIDTH))}
         entries.update(self._stand_ins(walked, suspects))
-        if entries != self._last:
-            self._commit(entries, present)
+        deleted = sorted(self._given.difference(entries, (each["path"] for each in walked)))
+        if (entries, deleted) != (self._last, self._deleted):
+            self._commit(entries, deleted, present)
         return unsettled
 
-    def _commit(self, entries: Dict[str, Json], present: Set[str]) -> None:
+    def _commit(self, entries: Dict[str, Json], deleted: List[str], present: Set[str]) -> None:
         self._generation += 1
         machine = f"{self._task}.{self._rank}."
         name = f"saves/{machine}{self._number}.{self._generation}.json"
-        self._run.write_json(name, {"version": VERSION, "saved": time.time(), "entries": list(entries.values())})
+        manifest = {"version": VERSION, "saved": time.time(), "entries": list(entries.values()), "deleted": deleted}
+        self._run.write_json(name, manifest)
         kept = {name, self._last_name}
         needed = {each.get("digest") for each in (*entries.values(), *self._last.values())}
-        self._last, self._last_name = entries, name
+        self._last, self._deleted, self._last_name = entries, deleted, name
         with suppress(OSError):  # the next save tries again
             if Ledger(self._run).read(self._task, self._number, "end"):
                 return  # it has been given up on, and what else is there may be its successor's

@@ -37,16 +37,19 @@ def lay_out(run: Bucket, workdir: str) -> Dict[str, str]:
                 pack.seek(place)
                 yield pack.read(size)
 
-    for name, kind, value, size in tree["entries"]:
+    for name, kind, size, value, _, _ in tree["entries"]:
         path = os.path.join(workdir, name)
         if kind == trees.FOLDER:
             os.makedirs(path, exist_ok=True)
         elif kind == trees.LINK:
             os.symlink(value, path)
         else:
-            put_in_place(path, content(value, size), value, kind)
+            put_in_place(path, content(value, size), value)
+    for name, kind, _, _, mode, changed in tree["entries"]:
+        if kind != trees.LINK:
+            trees.set_attributes(os.path.join(workdir, name), mode, changed)
     os.unlink(pack_path)
-    return {name: value for name, kind, value, _ in tree["entries"] if kind in (trees.FILE, trees.PROGRAM)}
+    return {name: value for name, kind, _, value, _, _ in tree["entries"] if kind in (trees.FILE, trees.PROGRAM)}
 
 
 def objects_of(anywhere: Bucket, source: str) -> Iterator[Tuple[Stored, str]]:

@@ -11,7 +11,7 @@ from ..probe import gpus
 from ..store import attempts, parents, ranges, rundir
 from ..system import files, processes, signals
 from ..system.files import Json
-from ..task import verdicts
+from ..task import conditions, launch, verdicts
 from . import gpu_locks, leases, spool
 from .schedule import Start, Wait, next_start
 from .worker import work
@@ -73,21 +73,43 @@ def _task_has_ended(parent: Json) -> bool:
 #: Other users' jobs and outside processes give no notice when they end.
 _TICK = 0.5
 _BUSY_PROBE_INTERVAL = 2.0
+_LOCK = "/dispatcher-2.lock"
+_REPLACEMENT_TRIES = 1200
+_LIMITED = Wait(
+    "waiting for a terminal without another job's ulimit; run `accelctl jobs` in the one that submitted it", "held"
+)
 
 
-def dispatch(queue: str) -> int:
-    """Serves the queue until it is empty, unless another dispatcher does."""
+def dispatch(queue: str, lock: Optional[int] = None) -> int:
+    """Serves the queue until it is empty, unless another dispatcher does. It may be given the `lock`."""
+    conditions.lift_soft_limits()
     # A submitter who notified us while we were closing relies on this second look.
     while spool.live_jobs(queue):
-        lock = files.try_lock(queue + "/dispatcher-2.lock", os.O_RDWR | os.O_CREAT)
+        if lock is None:
+            lock = files.try_lock(queue + _LOCK, os.O_RDWR | os.O_CREAT)
         if lock is None:
             break
-        dispatcher = Dispatcher(queue, [lock, _replace_first_release(queue)])
+        dispatcher, lock = Dispatcher(queue, [lock, _replace_first_release(queue)]), None
         try:
             dispatcher.serve()
         finally:
             dispatcher.close()
+        if dispatcher.is_dismissed:
+            break
     return 0
+
+
+def replace(queue: str) -> int:
+    """Takes over from a dispatcher whose resource limits are stricter than ours, since its jobs inherit them."""
+    for _ in range(_REPLACEMENT_TRIES):
+        lock = files.try_lock(queue + _LOCK, os.O_RDWR | os.O_CREAT)
+        if lock is not None:
+            return dispatch(queue, lock)
+        if not spool.is_held_back(queue):
+            break  # another has done so
+        spool.dismiss_dispatcher(queue)
+        time.sleep(_TICK / 10)
+    return dispatch(queue)
 
 
 def _replace_first_release(queue: str) -> int:
@@ -108,6 +130,18 @@ def _replace_first_release(queue: str) -> int:
         time.sleep(_TICK / 5)
 
 
+def _probe_gpus_for(job: QueuedJob) -> List[Json]:
+    """Looks at the GPUs with a job's variables, which may say where the driver's tools are."""
+    own = dict(os.environ)
+    try:
+        with suppress(files.Unusable):
+            os.environ.update(launch.stored_environment(job.run_dir)["values"])
+        return list(gpus.probe()["devices"])
+    finally:
+        os.environ.clear()
+        os.environ.update(own)
+
+
 class Dispatcher:
     def __init__(self, queue: str, locks: List[int]) -> None:
         self._queue = queue
@@ -120,6 +154,10 @@ class Dispatcher:
         self._reasons: Dict[str, Wait] = {}
         self._busy_outside: Set[str] = set()
         self._probed = 0.0
+        self._limits = conditions.hard_limits()
+        self.is_dismissed = False
+        with suppress(OSError):
+            files.write_json(queue + spool.LIMITS, self._limits, durable=False)
 
     def close(self) -> None:
         self._inbox.close()
@@ -127,7 +165,7 @@ class Dispatcher:
             os.close(descriptor)
 
     def serve(self) -> None:
-        while spool.live_jobs(self._queue):
+        while spool.live_jobs(self._queue) and not self.is_dismissed:
             try:
                 self._round()
             except OSError as error:  # most likely a full disk, which may clear
@@ -138,7 +176,7 @@ class Dispatcher:
             if self._jobs or self._leases:
                 self._inbox.wait(_TICK, [self._pipe])
             with suppress(BlockingIOError):
-                os.read(self._pipe, 65536)
+                self.is_dismissed = spool.LEAVE in os.read(self._pipe, 65536)
 
     def _round(self) -> None:
         self._reap()
@@ -155,7 +193,9 @@ class Dispatcher:
                 awaited = ", ".join(parent["id"] for parent in job.parents)
                 reasons[token] = Wait("waiting for " + awaited, "waiting-for-parent")
             elif self._position(job) is not None and not job.is_stopped():
-                if job.not_before <= time.monotonic():
+                if conditions.is_stricter(self._limits, job.request.get("limits", self._limits)):
+                    reasons[token] = _LIMITED
+                elif job.not_before <= time.monotonic():
                     ready.append(job)
                 else:
                     log = self._queue + "/dispatcher.log"
@@ -207,7 +247,8 @@ class Dispatcher:
         if not unlocked or not any(each["mind_outsiders"] for each in wanted):
             return unlocked
         if unlocked - self._busy_outside or time.monotonic() - self._probed >= _BUSY_PROBE_INTERVAL:
-            idle = {device["uuid"] for device in gpus.probe()["devices"] if not device["busy"]}
+            asker = next(job for job in ready if job.request["gpus"])
+            idle = {device["uuid"] for device in _probe_gpus_for(asker) if not device["busy"]}
             self._busy_outside = unlocked - idle
             self._probed = time.monotonic()
         return unlocked - self._busy_outside

@@ -15,6 +15,7 @@ _KEYS = ("id", "token", "run_dir", "first_task", "gpus", "reserved", "interactiv
 def publish(queue: str, lease: Json) -> int:
     """Makes the lease appear already locked, and returns the lock."""
     draft = spool.lease_path(queue, ".draft")
+    files.make_private_folder(os.path.dirname(draft))  # a purge removes empty folders
     files.write_json(draft, dict(lease, boot=linux.boot_id()), durable=False)
     lock = files.try_lock(draft)
     assert lock is not None, "only the dispatcher touches the draft"

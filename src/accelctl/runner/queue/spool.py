@@ -1,6 +1,7 @@
 """A queue's directory: its jobs, their leases, and the way to its dispatcher."""
 
 import errno
+import json
 import os
 import stat
 import subprocess
@@ -12,11 +13,17 @@ from typing import Dict, Optional, Set
 from ..store import rundir
 from ..system import files
 from ..system.files import Json
-from ..task import verdicts
+from ..task import allocation, conditions, verdicts
 from .schedule import Wait
 
 #: The named pipes on which a dispatcher listens: this release's, and the first release's.
 _PIPE, _FIRST_PIPE = "/wake", "/bell"
+#: Tells a dispatcher to leave, because another is about to take its place.
+LEAVE = b"q"
+#: The hard resource limits of the queue's dispatcher.
+LIMITS = "/limits.json"
+#: All that a dispatcher gets of the environment of whoever started it, which may hold secrets.
+_HARMLESS = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "TMPDIR")
 _PARENT_ENDED = "the job that it was started in has ended"
 _ENTRY_KEYS = ("token", "run_dir", "order", "tasks", "after", "interactive", "retries", "limit", "gpus", "reserved")
 
@@ -63,6 +70,7 @@ def enqueue(queue: str, request: Json, archive: Optional[str] = None) -> None:
     files.is_locked(queue)
     _make_pipe(queue)
     entry = dict(request, version=rundir.VERSION, order=time.time(), runner=archive or sys.argv[0])
+    entry["limits"] = conditions.hard_limits()
     # The first release's dispatcher would run the job under its own, older runner. It never starts one that waits for
     # itself, and later dispatchers ignore this parent.
     itself = {"id": "a newer dispatcher", "token": request["token"], "task": None, "needs_success": False}
@@ -121,17 +129,38 @@ def has_dispatcher(queue: str) -> bool:
     return _notify(queue, _PIPE, b"") or _notify(queue, _FIRST_PIPE, b"")
 
 
-def wake(queue: str, archive: Optional[str] = None, environment: Optional[Dict[str, str]] = None) -> None:
+def _dispatchers_environment(queue: str) -> Dict[str, str]:
+    environment = {name: os.environ[name] for name in _HARMLESS if name in os.environ}
+    enclosing = os.environ.get(allocation.VARIABLE, "")
+    if json.dumps(queue) in enclosing:
+        environment[allocation.VARIABLE] = enclosing  # so that it ends with the job whose queue this is
+    return environment
+
+
+def is_held_back(queue: str) -> bool:
+    """Says whether the dispatcher has a hard limit that this process could free it of."""
+    with suppress(files.Unusable):
+        return conditions.is_stricter(files.read_table(queue + LIMITS) or {}, conditions.hard_limits())
+    return False
+
+
+def wake(queue: str, archive: Optional[str] = None) -> None:
     """Makes sure of a dispatcher. Within the runner, the archive is the one that it was started from."""
-    if _notify(queue) or not live_jobs(queue):
+    replaces = is_held_back(queue)
+    if (not replaces and _notify(queue)) or not live_jobs(queue):
         return
-    dispatcher = [sys.executable, "-IS", archive or sys.argv[0], "dispatch", queue]
+    dispatcher = [sys.executable, "-IS", archive or sys.argv[0], "replace" if replaces else "dispatch", queue]
     with open(queue + "/dispatcher.log", "ab") as log:
         # The shell exits at once, so the caller is left with no child to reap.
         detach = ["/bin/sh", "-c", '"$@" &', "sh", *dispatcher]
+        environment = _dispatchers_environment(queue)
         subprocess.call(
             detach, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/", env=environment, start_new_session=True
         )
+
+
+def dismiss_dispatcher(queue: str) -> None:
+    _notify(queue, _PIPE, LEAVE)
 
 
 def write_waits(queue: str, waits: Dict[str, Wait]) -> None:

@@ -11,22 +11,23 @@ from . import gpu_locks, leases, spool
 _DISPATCHER_START = 10.0
 
 
-def observe(queue: str, archive: str, may_dispatch: bool) -> Json:
+def observe(queue: str, archive: str, may_dispatch: bool, is_nested: bool) -> Json:
     """The live jobs and why they wait. Also mends the queue after a crash or a restart.
 
-    A queue inside an allocation is dispatched only from within it. If nothing serves one, its allocation is over.
+    Only the caller's own queue `may_dispatch`, since a dispatcher that is started inside a job ends with that job.
+    If nothing serves a queue that `is_nested` in an allocation, the allocation is over.
     """
     waiting = spool.entries(queue)
     running = {lease["token"] for lease in leases.living(queue).values()}
     if may_dispatch:
         spool.wake(queue, archive)
-    elif waiting and not running and _is_abandoned(queue):
+    elif is_nested and waiting and not running and _is_abandoned(queue):
         spool.close(queue)
     return {"live": sorted(waiting | running), "waits": spool.read_waits(queue)}
 
 
 def _is_abandoned(queue: str) -> bool:
-    last_change = max(os.stat(os.path.join(queue, folder)).st_mtime for folder in ("jobs", "leases"))
+    last_change = max(os.stat(path).st_mtime for path in (queue + "/jobs", queue + "/leases") if os.path.exists(path))
     return not spool.has_dispatcher(queue) and time.time() - last_change > _DISPATCHER_START
 
 

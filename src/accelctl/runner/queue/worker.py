@@ -72,14 +72,22 @@ def work(queue: str, lease: Json, tasks: List[int], locks: List[int]) -> Optiona
     """Runs tasks for one turn, gives the lease back, and returns the last result."""
     inherited = dict(os.environ)
     try:
-        result = _take_turn(Supervisor(lease["run_dir"], cast(Grant, lease), locks), tasks)
-    except files.Unusable as error:
-        rundir.stop(lease["run_dir"], verdicts.failed("runner-failed", str(error)))
-        result = None
+        supervisor = Supervisor(lease["run_dir"], cast(Grant, lease), locks)
+        result = _take_turn(supervisor, tasks)
+        is_last = supervisor.is_job_over()
+    except OSError as error:
+        if error.errno in files.PASSING:
+            raise  # the dispatcher tries again
+        rundir.stop(lease["run_dir"], verdicts.failed("runner-failed", files.describe_os_error(error)))
+        result, is_last = None, False
     gpu_locks.release(locks)
     files.remove(spool.lease_path(queue, lease["id"]))
     # If the dispatcher was killed, its successor must not look like a part of this job.
-    spool.wake(queue, environment=inherited)
+    os.environ.clear()
+    os.environ.update(inherited)
+    spool.wake(queue)
+    if is_last:
+        rundir.finish(lease["run_dir"])
     return result
 
 

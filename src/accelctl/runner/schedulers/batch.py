@@ -76,5 +76,5 @@ def guarded(run_dir: str, spec: Spec, task: int, supervise: Callable[[], int]) -
                 rundir.stop(run_dir, verdicts.terminal_closed())
             attempts.settle_lost(run_dir, task)
         if rundir.has_ended(run_dir, spec["tasks"]):
-            rundir.forget_environment(run_dir)
+            rundir.finish(run_dir)
     return processes.exit_code(status)

@@ -23,6 +23,8 @@ PREPARE = "prepare.sh"
 NODE_SCRIPT = "node.sh"
 #: The machine as a GPU job found it, and the mark of the task that took that snapshot.
 SNAPSHOT, SNAPSHOT_CLAIM = "snapshot.json", "snapshot.claim"
+#: An empty file that can become the stop file when no new file can be made.
+_SPARE = "/stop.spare"
 LOG_KINDS = ("out", "err")
 
 
@@ -48,6 +50,7 @@ def create(run_dir: str, spec: Spec, variables: Dict[str, str], inherit: bool, s
         files.write_text(os.path.join(run_dir, name), text)
     environment = {"inherit": inherit, "values": variables if inherit else dict(os.environ, **variables)}
     files.write_json(run_dir + "/environment.json", environment)
+    os.close(os.open(run_dir + _SPARE, os.O_WRONLY | os.O_CREAT, 0o600))
     files.write_json(run_dir + "/spec.json", dict(spec, conditions=conditions.current(), version=VERSION))
 
 
@@ -67,8 +70,7 @@ def fence(run_dir: str, verdict: Verdict, keep_marker: bool) -> bool:
     if not keep_marker:
         files.remove_tree(run_dir)
     for name in set(files.names_in(run_dir)) - {"stop.json"}:
-        path = os.path.join(run_dir, name)
-        (files.remove_tree if os.path.isdir(path) else files.remove)(path)
+        files.remove_tree(os.path.join(run_dir, name))
     return True
 
 
@@ -91,10 +93,34 @@ def forget_environment(run_dir: str) -> None:
         files.remove_with_drafts(run_dir + "/environment.json")
 
 
+def finish(run_dir: str) -> None:
+    """Removes what a job that has ended no longer needs: its variables, and the files that it did not change."""
+    forget_environment(run_dir)
+    if os.path.exists(run_dir + "/layout.json"):
+        from . import trees
+
+        trees.trim(run_dir)
+
+
+def _restore_tasks_folder(run_dir: str) -> None:
+    """A purge of scratch space removes empty folders."""
+    with suppress(FileExistsError):
+        os.mkdir(run_dir + "/tasks", 0o700)
+
+
+def _open_record(run_dir: str, task: int, more_flags: int = 0) -> int:
+    path, flags = task_file(run_dir, task, "record"), os.O_WRONLY | os.O_APPEND | os.O_CREAT | more_flags
+    try:
+        return os.open(path, flags, 0o600)
+    except FileNotFoundError:
+        _restore_tasks_folder(run_dir)
+        return os.open(path, flags, 0o600)
+
+
 def claim(run_dir: str, task: int) -> Optional[int]:
     """The task's new record, open for appending, or None if the task already has an owner."""
     try:
-        return os.open(task_file(run_dir, task, "record"), os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
+        return _open_record(run_dir, task, os.O_EXCL)
     except FileExistsError:
         return None
 
@@ -168,9 +194,9 @@ def has_ended(run_dir: str, tasks: Optional[str]) -> bool:
     return all("state" in (read_task(run_dir, task) or {}) for task in reversed(ranges.expand(tasks)))
 
 
-def stamped(verdict: Verdict) -> Verdict:
+def stamped(verdict: Verdict, now: float) -> Verdict:
     """Returns a verdict as a stop or a conclusion stores it: with the time, and as no ground for another attempt."""
-    final: Verdict = {**verdict, "ended": time.time()}
+    final: Verdict = {**verdict, "ended": now}
     final.pop("lost", None)
     return final
 
@@ -178,9 +204,9 @@ def stamped(verdict: Verdict) -> Verdict:
 def conclude(run_dir: str, tasks: List[int], verdict: Verdict) -> None:
     """Gives a result to tasks whose runner will never write one. A result that is already there stands."""
     for task in tasks:
-        record = os.open(task_file(run_dir, task, "record"), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        record = _open_record(run_dir, task)
         try:
-            append(record, stamped(verdict))
+            append(record, stamped(verdict, time.time()))
         finally:
             os.close(record)
 
@@ -192,16 +218,23 @@ def _write_stop(path: str, verdict: Verdict) -> None:
         if error.errno not in files.NO_ROOM:
             raise
         # The job that is filling the disk must be stoppable, and an empty file needs no room.
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+        try:
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+        except OSError:  # nor is there an inode for it
+            spare = os.path.dirname(path) + _SPARE
+            if not os.path.exists(spare):
+                raise
+            os.rename(spare, path)
 
 
 def stop(run_dir: str, verdict: Verdict, task: Optional[int] = None) -> None:
     """Ends the job, or one task of it: nothing more starts, and what has not started has this state."""
-    verdict = stamped(verdict)
+    verdict = stamped(verdict, time.time())
     if task is None:
         with suppress(FileNotFoundError):
             _write_stop(run_dir + "/stop.json", verdict)
         return
+    _restore_tasks_folder(run_dir)
     _write_stop(task_file(run_dir, task, "stop"), verdict)
     record = claim(run_dir, task)
     if record is not None:

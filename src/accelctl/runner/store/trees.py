@@ -1,24 +1,27 @@
-"""Receives a working directory, and lists and reads the outputs in it. Each content is kept once, by digest."""
+"""Receives a working directory. Each content is kept once, under its digest, so that it is never sent twice."""
 
 import base64
 import hashlib
 import os
+import re
 import shutil
 import stat
 import time
 import zlib
 from contextlib import suppress
-from typing import Iterator, List, Optional, Sequence, Set, Tuple
+from typing import Any, List, Optional, Set, Tuple
 
 from ..system import files
-from ..system.files import Json
 
-#: A path, its kind, and the digest of a file or the target of a link.
-Entry = Tuple[str, str, str]
+#: A path, its kind, its size, a file's digest or a link's target, its permissions, and its modification time.
+Row = Tuple[str, str, int, str, int, float]
+#: In a run directory: the rows that it was sent, each file's digest, and the rows that `trim` has removed.
+LAYOUT, SENT, TRIMMED = "/layout.json", "/sent.json", "/trimmed.json"
 FILE, PROGRAM, LINK, FOLDER = "file", "program", "link", "folder"
 
 _DAY = 86400
 _KEPT_DAYS = 30
+_BLOCK = 1 << 20
 
 
 def encode(data: bytes, level: int = 1) -> str:
@@ -63,131 +66,122 @@ def keep_file(draft: str, path: str, size: int) -> None:
     os.replace(draft, path)
 
 
-def _copy(content: str, path: str, size: int, mode: int) -> None:
-    # Contents are not synced, so a crash may have left one short, and a purge of scratch space may have taken it.
-    if not os.path.exists(content) or os.stat(content).st_size != size:
-        files.remove(content)
-        raise OSError(f"the stored copy of {os.path.basename(path)} was damaged; submit again, and it is sent anew")
-    try:
-        with open(content, "rb") as source, open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as copy:
-            shutil.copyfileobj(source, copy)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from None
-
-
-def lay_out(root: str, workdir: str, entries: List[Entry], sizes: List[int], source: str) -> None:
-    """Copies, since a job may change its files. `source` names the tree, whose contents are then kept for next time."""
-    files.make_private_folder(os.path.dirname(workdir))
-    os.mkdir(workdir)
-    for (name, kind, value), size in zip(entries, sizes):
-        path = os.path.join(workdir, name)
-        if kind == FOLDER:
-            os.makedirs(path, exist_ok=True)
-        elif kind == LINK:
-            os.symlink(value, path)
-        else:
-            _copy(f"{root}/contents/{value}", path, size, 0o777 if kind == PROGRAM else 0o666)
-    digests = {name: value for name, kind, value in entries if kind in (FILE, PROGRAM)}
-    files.write_json(os.path.dirname(workdir) + "/sent.json", digests, durable=False)
-    files.make_private_folder(root + "/trees")
-    files.write_json(f"{root}/trees/{source}", sorted(set(digests.values())), durable=False)
-
-
-def _is_older(path: str, seconds: float) -> bool:
-    with suppress(FileNotFoundError):
-        return time.time() - os.lstat(path).st_mtime > seconds
-    return False
-
-
-def prune(root: str) -> None:
-    """Removes contents that no recent tree has, and the markers of submissions that were given up."""
-    kept: Set[str] = set()
-    for name in files.names_in(root + "/trees"):
-        path = f"{root}/trees/{name}"
-        if _is_older(path, _KEPT_DAYS * _DAY):
-            files.remove(path)
-        with suppress(ValueError):
-            kept.update(files.read_json(path) or ())
-    contents: Sequence[str] = os.listdir(root + "/contents") if os.path.isdir(root + "/contents") else ()
-    for name in set(contents) - kept:
-        # A newer one may belong to a submission that is under way.
-        if _is_older(f"{root}/contents/{name}", _DAY / 24):
-            files.remove(f"{root}/contents/{name}")
-    for name in files.names_in(root + "/runs"):
-        path = f"{root}/runs/{name}"
-        if files.names_in(path) == ["stop.json"] and _is_older(path, _DAY):
-            files.remove_tree(path)
-
-
-_BLOCK = 1 << 20
-
-
-def digest_of(path: str) -> str:
-    summary = hashlib.sha256()
+def digest_and_size(path: str) -> Tuple[str, int]:
+    """Reads a file once, so that the two agree even if it is growing."""
+    summary, size = hashlib.sha256(), 0
     with open(path, "rb", buffering=0) as stream:
         for block in iter(lambda: stream.read(_BLOCK), b""):
             summary.update(block)
-    return short_digest(summary.hexdigest())
+            size += len(block)
+    return short_digest(summary.hexdigest()), size
+
+
+def digest_of(path: str) -> str:
+    return digest_and_size(path)[0]
 
 
 def short_digest(sha256: str) -> str:
     return sha256[:32]
 
 
-def _walk(workdir: str, name: str, found: os.stat_result) -> Iterator[Json]:
-    path = os.path.join(workdir, name)
-    if stat.S_ISLNK(found.st_mode):
-        yield {"path": name, "kind": LINK, "target": os.readlink(path)}
-    elif stat.S_ISREG(found.st_mode):
-        kind = PROGRAM if found.st_mode & stat.S_IXUSR else FILE
-        yield {"path": name, "kind": kind, "size": found.st_size}
-    elif stat.S_ISDIR(found.st_mode) and not os.access(path, os.R_OK | os.X_OK):
-        yield {"path": name, "kind": FOLDER, "unreadable": "it may not be read there"}
-    elif stat.S_ISDIR(found.st_mode):
-        yield {"path": name, "kind": FOLDER}
-        for inner in sorted(os.listdir(path)):
-            with suppress(FileNotFoundError):  # a running job may remove it meanwhile
-                yield from _walk(
-                    workdir, os.path.normpath(os.path.join(name, inner)), os.lstat(os.path.join(path, inner))
-                )
+def set_attributes(path: str, mode: int, changed: float) -> None:
+    """Gives a file or folder its permissions and modification time, where the file system keeps them."""
+    with suppress(OSError):
+        os.chmod(path, mode | (stat.S_IRWXU if os.path.isdir(path) else stat.S_IRUSR))
+    with suppress(OSError, OverflowError):
+        os.utime(path, (time.time(), changed))
 
 
-def walk(workdir: str, outputs: List[str]) -> List[Json]:
-    """An output that is itself a link stands for what it points to. Links further down are not followed."""
-    entries = {}
-    for name in sorted(outputs):
-        with suppress(FileNotFoundError, NotADirectoryError):
-            entries.update({each["path"]: each for each in _walk(workdir, name, os.stat(os.path.join(workdir, name)))})
-    return list(entries.values())
+def _copy(content: str, path: str, size: int) -> None:
+    # Contents are not synced, so a crash may have left one short, and a purge of scratch space may have taken it.
+    if not os.path.exists(content) or os.stat(content).st_size != size:
+        files.remove(content)
+        raise OSError(f"the stored copy of {os.path.basename(path)} was damaged; submit again, and it is sent anew")
+    try:
+        shutil.copyfile(content, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
 
 
-def describe_outputs(run_dir: str, workdir: str, outputs: List[str]) -> Json:
-    """The `entries` under the outputs, a file with the digest that it was `sent` with; and the outputs `missing`."""
-    sent: Json = {}
-    with suppress(ValueError):  # it is not synced, and without it every file at home counts as the user's
-        sent = files.read_json(run_dir + "/sent.json") or {}
-    entries = []
-    for entry in walk(workdir, outputs):
-        try:
-            content = {"digest": digest_of(os.path.join(workdir, entry["path"]))} if "size" in entry else {}
-        except FileNotFoundError:
-            continue
-        except OSError as error:
-            content = {"unreadable": f"it cannot be read there ({error.strerror})"}
-        entries.append(dict(entry, sent=sent.get(entry["path"]), **content))
-    return {
-        "entries": entries,
-        "missing": [name for name in outputs if not os.path.exists(os.path.join(workdir, name))],
-    }
+def lay_out(root: str, workdir: str, rows: List[Row], source: str) -> None:
+    """Makes a job's own copy of a directory. `source` names the tree, whose contents are then kept for next time."""
+    run_dir = os.path.dirname(workdir)
+    files.make_private_folder(run_dir)
+    os.mkdir(workdir)
+    for name, kind, size, value, _, _ in rows:
+        path = os.path.join(workdir, name)
+        if kind == FOLDER:
+            os.makedirs(path, exist_ok=True)
+        elif kind == LINK:
+            os.symlink(value, path)
+        else:
+            _copy(f"{root}/contents/{value}", path, size)
+    for name, kind, _, _, mode, changed in rows:
+        if kind != LINK:
+            set_attributes(os.path.join(workdir, name), mode, changed)
+    digests = {name: value for name, kind, _, value, _, _ in rows if kind in (FILE, PROGRAM)}
+    files.write_json(run_dir + SENT, digests, durable=False)
+    files.write_json(run_dir + LAYOUT, rows, durable=False)
+    files.make_private_folder(root + "/trees")
+    files.write_json(f"{root}/trees/{source}", sorted(set(digests.values())), durable=False)
 
 
-def read_outputs(workdir: str, spans: List[Tuple[str, int, int]]) -> List[str]:
-    """For each path, offset and length, the encoded bytes: fewer if the file has since shrunk or gone."""
-    pieces = []
-    for name, offset, length in spans:
-        data = b""
-        with suppress(FileNotFoundError), open(os.path.join(workdir, name), "rb") as stream:
-            stream.seek(offset)
-            data = stream.read(length)
-        pieces.append(encode(data))
-    return pieces
+def read_or(path: str, otherwise: Any) -> Any:
+    """Reads one of the files above. They are not synced, so a crash may have damaged it."""
+    with suppress(ValueError):
+        return files.read_json(path) or otherwise
+    return otherwise
+
+
+def content_path(run_dir: str, digest: str) -> str:
+    return os.path.join(os.path.dirname(os.path.dirname(run_dir)), "contents", digest)
+
+
+def is_bytecode(name: str) -> bool:
+    """Says whether a path is part of Python's cache, which is nobody's result."""
+    return re.search(r"(^|/)__pycache__(/[^/]+\.pyc)?$", name) is not None
+
+
+def _is_as_sent(run_dir: str, path: str, size: int, digest: str) -> bool:
+    with suppress(OSError):
+        here, stored = os.lstat(path), os.stat(content_path(run_dir, digest))
+        return stat.S_ISREG(here.st_mode) and here.st_size == stored.st_size == size and digest_of(path) == digest
+    return False
+
+
+def trim(run_dir: str) -> None:
+    """Removes from an ended job's copy all that is still as it was sent, since `contents` has that too.
+
+    So a job leaves only what it made. The list is written first, and only its writer removes anything.
+    """
+    workdir = os.path.realpath(run_dir + "/work")
+    rows = [] if os.path.exists(run_dir + TRIMMED) else read_or(run_dir + LAYOUT, [])
+    if not rows or not os.path.isdir(workdir):
+        return
+    with suppress(OSError, RecursionError):  # it only saves space
+        paths = [os.path.join(folder, name) for folder, inner, names in os.walk(workdir) for name in inner + names]
+        # A link must keep its target, and nothing is removed by way of a link.
+        removable = set(paths) - {os.path.realpath(path) for path in paths if os.path.islink(path)}
+        trimmed = []
+        for row in rows:
+            name, kind, size, digest = row[:4]
+            path = os.path.join(workdir, name)
+            if path not in removable or os.path.islink(path):
+                continue
+            is_unchanged = os.path.isdir(path) if kind == FOLDER else _is_as_sent(run_dir, path, size, digest)
+            if is_unchanged:
+                trimmed.append(row)
+        if files.write_json(run_dir + TRIMMED, trimmed, replace=False):
+            doomed = {os.path.join(workdir, row[0]) for row in trimmed}.union(filter(is_bytecode, removable))
+            _remove_leaves_first(doomed)
+
+
+def _remove_leaves_first(paths: Set[str]) -> None:
+    """Removes files, and the folders that this empties. A folder that stays keeps its modification time."""
+    folders = {folder: os.stat(folder).st_mtime for folder in set(map(os.path.dirname, paths))}
+    for path in sorted(paths, reverse=True):
+        with suppress(OSError):
+            (os.rmdir if os.path.isdir(path) else os.unlink)(path)
+    for folder, changed in folders.items():
+        with suppress(OSError):
+            os.utime(folder, (time.time(), changed))

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import json
 import os
+import stat
 import sys
 from contextlib import suppress
 from typing import Any, Callable, Dict, List, Optional
@@ -11,8 +12,12 @@ from typing import Any, Callable, Dict, List, Optional
 Json = Dict[str, Any]
 
 _UTF8_PATHS = sys.getfilesystemencoding().lower() == "utf-8"
+#: With the longest names, this many folders still make a path that the kernel takes.
+_DEEPEST = 8
 #: A full disk, or a full quota.
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+#: Errors that may go away by themselves.
+PASSING = (*NO_ROOM, errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE, errno.EROFS)
 
 
 class Unusable(OSError):
@@ -131,10 +136,36 @@ def remove_with_drafts(path: str) -> None:
 
 
 def remove_tree(path: str) -> None:
-    import shutil
+    """Removes a file or a folder, however deep it is, and even if parts of it are read-only."""
+    try:
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+            return None
+        while True:
+            _empty(path, path)
+            try:
+                return os.rmdir(path)
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY or any(name.startswith(".nfs") for name in os.listdir(path)):
+                    raise
+    except FileNotFoundError:
+        pass
 
-    with suppress(FileNotFoundError):
-        shutil.rmtree(path)
+
+def _empty(folder: str, top: str, depth: int = 0) -> None:
+    """Empties a folder. What lies very deep is moved up into `top`, where no path is too long, for another round."""
+    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+        os.chmod(folder, 0o700)
+    for entry in list(os.scandir(folder)):
+        with suppress(FileNotFoundError):
+            if not entry.is_dir(follow_symlinks=False):
+                os.unlink(entry.path)
+            elif depth < _DEEPEST:
+                _empty(entry.path, top, depth + 1)
+                os.rmdir(entry.path)
+            else:
+                os.chmod(entry.path, 0o700)
+                os.rename(entry.path, os.path.join(top, os.urandom(8).hex()))
 
 
 def make_private_folder(path: str) -> None:

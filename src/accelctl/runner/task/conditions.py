@@ -4,11 +4,14 @@ import os
 import resource
 import threading
 from contextlib import suppress
+from typing import Dict
 
 from ..system import linux
 from ..system.files import Json
 
-_LIMITS = ("RLIMIT_AS", "RLIMIT_CORE", "RLIMIT_DATA", "RLIMIT_MEMLOCK", "RLIMIT_NOFILE", "RLIMIT_NPROC", "RLIMIT_STACK")
+#: A job that is held to less than its submitter had of these may be killed for it.
+_DEADLY = ("RLIMIT_AS", "RLIMIT_CPU", "RLIMIT_DATA", "RLIMIT_FSIZE")
+_LIMITS = (*_DEADLY, "RLIMIT_CORE", "RLIMIT_MEMLOCK", "RLIMIT_NOFILE", "RLIMIT_NPROC", "RLIMIT_STACK")
 _READING_UMASK = threading.Lock()
 
 
@@ -22,6 +25,25 @@ def current() -> Json:
         "nice": os.nice(0),
         "cpus": linux.affinity(),
     }
+
+
+def hard_limits() -> Dict[str, int]:
+    """Returns the deadly limits that this process has, and that none of its descendants can raise."""
+    found = {name: resource.getrlimit(getattr(resource, name))[1] for name in _DEADLY}
+    return {name: hard for name, hard in found.items() if hard != resource.RLIM_INFINITY}
+
+
+def is_stricter(limits: Dict[str, int], others: Dict[str, int]) -> bool:
+    """Says whether some hard limit allows less than the other's does."""
+    return any(name not in others or hard < others[name] for name, hard in limits.items())
+
+
+def lift_soft_limits() -> None:
+    for name in _DEADLY:
+        number = getattr(resource, name)
+        hard = resource.getrlimit(number)[1]
+        with suppress(OSError, ValueError):
+            resource.setrlimit(number, (hard, hard))
 
 
 def adopt(conditions: Json, under_scheduler: bool) -> None:

@@ -66,7 +66,10 @@ def command_of(spec: Spec, task: int) -> List[str]:
 
 def stored_environment(run_dir: str) -> Json:
     """Returns the job's `values`, and whether it is to `inherit` the rest from its scheduler."""
-    return files.read_table(run_dir + "/environment.json", "inherit", "values") or {"inherit": True, "values": {}}
+    stored = files.read_table(run_dir + "/environment.json", "inherit", "values")
+    if stored is None:
+        raise files.Unusable(f"its variables are gone from {run_dir}, perhaps in a purge of old files")
+    return stored
 
 
 def enter_environment(run_dir: str, spec: Spec, gpus: Optional[List[str]]) -> None:

@@ -187,6 +187,8 @@ def follow(run_dir: str, door_number: str) -> int:
         # This process stays above the runner, so that the command outlives neither of them.
         os.waitpid(runner, 0)
         processes.end(processes.own_tree, 0)
+        link.close()
+        rundir.finish(run_dir)
         return 0
     with link:
         try:

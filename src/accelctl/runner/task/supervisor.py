@@ -59,7 +59,11 @@ class Supervisor:
         self._memory_kills = linux.memory_kills()
         #: True once this process should take no further task.
         self.spent = False
-        launch.enter_environment(run_dir, self._spec, grant.get("gpus"))
+        self._refusal: Optional[str] = None
+        try:
+            launch.enter_environment(run_dir, self._spec, grant.get("gpus"))
+        except files.Unusable as error:
+            self._refusal = str(error)
 
     def run(self, task: int, refusal: Optional[str] = None) -> Optional[Verdict]:
         """Runs a task, and returns how it ended: None if it already had an owner. With a `refusal` it never starts."""
@@ -69,7 +73,10 @@ class Supervisor:
         retries = self._spec["retries"]
         try:
             self._attempt = rundir.count_attempts(self._run_dir, task) + 1 if retries else self._grant.get("attempt", 1)
-            result = verdicts.failed("refused", refusal) if refusal else rundir.read_stop(self._run_dir, task)
+            result = rundir.read_stop(self._run_dir, task)
+            refusal = refusal or self._refusal
+            if result is None and refusal:
+                result = verdicts.failed("refused", refusal)
             if result is None:
                 result = self._start(task, record)
             else:
@@ -86,6 +93,9 @@ class Supervisor:
         finally:
             os.close(record)
 
+    def is_job_over(self) -> bool:
+        return rundir.has_ended(self._run_dir, self._spec["tasks"])
+
     def _note(self, record: int, event: Mapping[str, Any]) -> None:
         rundir.append(record, event)
         if self._spec["tasks"] is None:
@@ -97,6 +107,8 @@ class Supervisor:
     def _start(self, task: int, record: int) -> Verdict:
         workdir = self._spec["workdir"]
         try:
+            if workdir == self._run_dir + "/work" and files.read_json(self._run_dir + "/sent.json") == {}:
+                os.makedirs(workdir, exist_ok=True)  # a purge removes it if it is empty
             os.chdir(workdir)
         except OSError as error:
             return verdicts.failed("refused", f"cannot enter {workdir} on {self._host}: {error.strerror}")
@@ -130,7 +142,7 @@ class Supervisor:
         """Sets the variables that differ from task to task."""
         variables = {name: self._filled(pattern, task) for name, pattern in self._spec["patterned_env"]}
         variables.update(ACCELCTL_TASK_ID=str(task), ACCELCTL_ATTEMPT=str(self._attempt))
-        variables[allocation.VARIABLE] = allocation.describe(self._run_dir, task, self._grant)
+        os.environ[allocation.VARIABLE] = allocation.describe(self._run_dir, task, self._grant)
         if "spread" in self._grant:
             given = launch.stored_environment(self._run_dir)["values"]
             variables.update(ranks.master_variables(self._grant["master"], ranks.free_port(), given))

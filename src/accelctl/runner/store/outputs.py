@@ -1,0 +1,161 @@
+"""Lists and reads the files in a job's working directory, for a client on another machine or for a save."""
+
+import glob
+import os
+import stat
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Dict, List, Optional, Sequence, Tuple
+
+from ..system.files import Json
+from . import trees
+
+
+def _pattern_matches(parts: List[str], pattern: List[str]) -> bool:
+    """Says whether a pattern's parts match a path, or a folder that it is in."""
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_pattern_matches(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
+    is_match = bool(parts) and (parts[0] == pattern[0] or fnmatchcase(parts[0], pattern[0]))
+    return is_match and _pattern_matches(parts[1:], pattern[1:])
+
+
+def is_wanted(name: str, patterns: Sequence[str]) -> bool:
+    """Says whether a path is one that the paths or globs name, or lies below one."""
+    return any(each == "." or _pattern_matches(name.split("/"), each.split("/")) for each in patterns)
+
+
+def expand(workdir: str, pattern: str) -> List[str]:
+    """Returns the paths that a path or glob names. A file whose own name looks like a glob is found too."""
+    if os.path.lexists(os.path.join(workdir, pattern)):
+        return [pattern]
+    found = glob.glob(os.path.join(glob.escape(workdir), pattern), recursive=True)
+    return sorted(os.path.relpath(path, workdir) for path in found)
+
+
+def _entry(name: str, found: os.stat_result) -> Optional[Json]:
+    """None for a pipe, a socket or a device."""
+    entry = {"path": name, "mode": found.st_mode & 0o777, "changed": found.st_mtime}
+    if stat.S_ISDIR(found.st_mode):
+        return dict(entry, kind=trees.FOLDER)
+    if stat.S_ISREG(found.st_mode):
+        return dict(entry, kind=trees.PROGRAM if found.st_mode & stat.S_IXUSR else trees.FILE, size=found.st_size)
+    return None
+
+
+class _Walk:
+    """A wanted path that is a link stands for what it points to.
+
+    So does a link further down, if it leads to something in the working directory that would otherwise stay behind.
+    """
+
+    def __init__(self, workdir: str, patterns: Sequence[str]) -> None:
+        self._workdir, self._real_workdir = workdir, os.path.realpath(workdir)
+        self._names = {name for pattern in patterns for name in expand(workdir, pattern)}
+        #: The name under which each real path comes.
+        self._roots = {os.path.realpath(os.path.join(workdir, name)): name for name in sorted(self._names)}
+        self._roots.update((os.path.normpath(os.path.join(self._real_workdir, name)), name) for name in self._names)
+
+    def _name_of(self, real: str) -> Optional[str]:
+        folder = real
+        while folder not in self._roots and folder != "/":
+            folder = os.path.dirname(folder)
+        if folder not in self._roots:
+            return None
+        return os.path.normpath(os.path.join(self._roots[folder], os.path.relpath(real, folder)))
+
+    def _link(self, name: str, path: str) -> Optional[Json]:
+        """Returns a link's entry, or None if the link is to be followed."""
+        entry: Json = {"path": name, "kind": trees.LINK, "target": os.readlink(path)}
+        if not os.path.exists(path):
+            return dict(entry, problem="which does not exist")
+        if name in self._names:
+            return None
+        real = os.path.realpath(path)
+        comes_as = self._name_of(real)
+        if comes_as is not None:
+            return dict(entry, target=os.path.relpath(comes_as, os.path.dirname(name) or "."))
+        if not real.startswith(self._real_workdir + "/"):
+            return dict(entry, problem="which is outside the job's directory")
+        if os.path.isdir(real):
+            self._roots[real] = name  # so that a loop of links is followed only once
+        return None
+
+    def _visit(self, name: str) -> Tuple[Optional[Json], List[str]]:
+        """Returns a path's entry, and the paths in it."""
+        path = os.path.join(self._workdir, name)
+        link = self._link(name, path) if os.path.islink(path) else None
+        entry = link or _entry(name, os.stat(path))
+        inner = os.listdir(path) if entry and entry["kind"] == trees.FOLDER else []
+        return entry, [os.path.normpath(os.path.join(name, each)) for each in inner]
+
+    def entries(self) -> List[Json]:
+        found: Dict[str, Json] = {}
+        todo = sorted(self._names, reverse=True)
+        while todo:
+            name = todo.pop()
+            try:
+                entry, inner = (None, []) if name in found else self._visit(name)
+            except FileNotFoundError:  # a running job may remove it meanwhile
+                continue
+            except OSError as error:
+                entry, inner = {"path": name, "kind": trees.FOLDER, "unreadable": _cannot_read(error)}, []
+            if entry:
+                found[name] = entry
+            todo += sorted(inner, reverse=True)
+        return list(found.values())
+
+
+def _cannot_read(error: OSError) -> str:
+    return f"it cannot be read there ({error.strerror})"
+
+
+def walk(workdir: str, patterns: Sequence[str]) -> List[Json]:
+    """Returns an entry for all that the paths or globs name, each folder before what is in it."""
+    return _Walk(workdir, patterns).entries()
+
+
+def describe(
+    run_dir: str, workdir: str, patterns: List[str], sizes: Optional[List[int]] = None
+) -> Optional[List[Json]]:
+    """Returns the entries, each file with its `digest` and the one that it was `sent` with. None if all is gone.
+
+    With `sizes`, a file that was not sent gets a digest only if it has one of those sizes.
+    """
+    if not os.path.isdir(workdir):
+        return None
+    sent, telling = trees.read_or(run_dir + trees.SENT, {}), set(sizes or ())
+    entries = {}
+    for entry in walk(workdir, patterns):
+        name = entry["path"]
+        try:
+            if "size" in entry and (sizes is None or name in sent or entry["size"] in telling):
+                entry["digest"], size = trees.digest_and_size(os.path.join(workdir, name))
+                entry["size"] = size
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            entry["unreadable"] = _cannot_read(error)
+        entries[name] = dict(entry, sent=sent.get(name))
+    # This comes last, since the list is written before anything in it is removed.
+    for name, kind, size, digest, mode, changed in trees.read_or(run_dir + trees.TRIMMED, []):
+        if name not in entries and is_wanted(name, patterns):
+            content = {} if kind == trees.FOLDER else {"size": size, "digest": digest, "sent": digest}
+            entries[name] = dict(content, path=name, kind=kind, mode=mode, changed=changed)
+    return list(entries.values())
+
+
+def read(run_dir: str, workdir: str, spans: List[Tuple[str, int, int]]) -> List[str]:
+    """Returns the encoded bytes for each path, offset and length: fewer if the file has since shrunk or gone."""
+    sent, pieces = trees.read_or(run_dir + trees.SENT, {}), []
+    for name, offset, length in spans:
+        paths = [os.path.join(workdir, name), *([trees.content_path(run_dir, sent[name])] if name in sent else [])]
+        data = b""
+        for path in paths:
+            with suppress(FileNotFoundError), open(path, "rb") as stream:
+                stream.seek(offset)
+                data = stream.read(length)
+                break
+        pieces.append(trees.encode(data))
+    return pieces

@@ -1,0 +1,1 @@
+from tests.remote.conftest import box  # noqa: F401
