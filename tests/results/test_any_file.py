@@ -12,8 +12,9 @@ import pytest
 from accelctl.runner.store.outputs import expand, is_wanted
 from accelctl.runner.system import files
 from tests.beds.base import until
+from tests.gridengine.fixtures import on_gridengine_over_ssh
 from tests.remote.helpers import making, tree
-from tests.targets import on_gcp, on_pod, on_ssh_host
+from tests.targets import on_gcp, on_pod, on_slurm_over_ssh, on_ssh_host
 
 pytestmark = pytest.mark.slow
 
@@ -207,12 +208,88 @@ def test_read_only_folders_are_removed_without_roots_rights(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
-@pytest.mark.parametrize("pattern", ["*.pt", "**/*.pt", "a/*", "a/**/c.pt", "[x].pt", "a", "?/b/*"])
+@pytest.mark.parametrize(
+    "pattern", ["*.pt", "**/*.pt", "a/*", "a/**/c.pt", "[x].pt", "a", "?/b/*", "r[1]/*.pt", "a/.*"]
+)
 def test_the_client_accepts_all_that_a_glob_finds(tmp_path, pattern):
-    names = ("top.pt", "[x].pt", "a/c.pt", "a/b/c.pt", "other")
+    names = ("top.pt", "[x].pt", "a/c.pt", "a/b/c.pt", "other", "r[1]/d.pt", "a/.e.pt", ".f/g.pt")
     for name in names:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     found = expand(str(tmp_path), pattern)
     below = {name for name in names if any(f"{name}/".startswith(f"{each}/") for each in found)}
     assert below and below == {name for name in names if is_wanted(name, [pattern])}
+
+
+def test_a_running_jobs_earlier_version_is_kept_unless_the_file_only_grew(box, gate):
+    user, held = box.user, gate()
+    job = box.submit(*making(f"printf 1 >log; printf good >model; {held.script}; printf 2 >>log; printf bad >model"))
+    held.reached()
+    user.run("fetch", job)
+    held.open()
+    user.run("wait", job)
+    assert tree(user.cwd / "out") == {"log": "12", "model": "bad"}
+    assert tree(user.cwd / ".accelctl-replaced/j1") == {"out/model": "good"}
+
+
+def test_a_failed_job_does_not_empty_its_own_fetched_checkpoint(box, gate):
+    held = gate()
+    job = box.submit(*making(f"printf good >model; {held.script}; : >model; exit 1"))
+    held.reached()
+    box.user.run("fetch", job)
+    held.open()
+    box.user.run("wait", job, code=1)
+    assert tree(box.user.cwd / "out") == {"model": "good", "model.j1": ""}
+
+
+@pytest.mark.parametrize("place", [on_ssh_host, on_slurm_over_ssh, on_gridengine_over_ssh])
+def test_only_what_a_job_wrote_beside_its_directory_is_gathered(request, user, place):
+    target = place(request, user)
+    script = "mkdir ../results; printf w >../results/m.pt; printf l >../train.log"
+    target.run("--gpu", target.gpu, "--setup", "true", "--array", "1-1", *sh(script))
+    assert list(listed(user, "j1")) == ["_parent/results/m.pt", "_parent/train.log"]
+    assert list(user.json("clean")["kept"]) == ["j1"]
+
+
+def test_a_job_whose_record_was_purged_still_keeps_what_it_made(box):
+    box.run(*sh("rm ../tasks/0.record; printf w >model.pt"), code=None)
+    assert "model.pt" in box.user.json("clean")["kept"]["j1"]
+
+
+def test_a_purge_that_leaves_the_folders_is_an_error(box):
+    job = box.submit(*making("echo result >r"))
+    run_dir = box.user.until_state(job, "succeeded")["run_dir"]
+    subprocess.run(["find", run_dir, "-type", "f", "-delete"], check=True)
+    assert "are gone" in box.user.run("wait", job, code=1).stderr
+
+
+def test_links_are_trimmed_with_their_files_and_a_linked_folder_still_comes(box):
+    user = box.user
+    user.write("cfg/c.yaml", "c")
+    box.run(*making("ln -s ../cfg cfg"))
+    assert tree(user.cwd / "out") == {"cfg/c.yaml": "c"}
+    for number in range(40):
+        (user.write(f"d{number}/file", "x").parent / "link").symlink_to("file")
+    box.run("--", "true")
+    workdir = Path(user.show("j2")["workdir"])
+    until(lambda: not list(workdir.iterdir()), "the job to be trimmed")
+    user.run("fetch", "j2", "--to", "copy", "d7")
+    assert os.readlink(user.cwd / "copy/d7/link") == "file"
+
+
+def test_each_workers_version_can_be_fetched_by_its_name_even_if_another_is_purged(bare, user):
+    bare.tpu.add("pod", accelerator_type="v4-16")
+    user.run("run", "--on", "tpu:pod", *sh("printf $ACCELCTL_NODE_RANK >r"))
+    user.run("fetch", "j1", "r.node1")
+    assert tree(user.cwd) == {"r.node1": "1"}
+    made = bare.folder.glob("guests/*/home/*/.local/state/accelctl/runs/*/work/r")
+    (second,) = [path for path in made if path.read_text() == "1"]
+    shutil.rmtree(second.parents[1])
+    assert "some files of j1 are gone" in user.run("fetch", "j1", "r", code=1).stderr
+    assert tree(user.cwd) == {"r.node1": "1", "r": "0"}
+
+
+def test_a_link_that_is_fetched_alone_brings_its_file(remote):
+    remote.run(*making("printf w >r; ln -s r k"))
+    remote.user.run("fetch", "j1", "out/k", "--to", "alone")
+    assert tree(remote.user.cwd / "alone") == {"out/k": "w"}

@@ -15,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths", metavar="PATH", nargs="*", help="files, folders or quoted globs (default: its outputs)"
     )
+    parser.set_defaults(takes_late_paths=True)
     to = parser.add_argument("--to", metavar="DIR", help="default: the directory that the job was sent from")
     vars(to)["path_kind"] = "directory"
     parser.add_argument("--force", action="store_true", help="replace files here, even yours, and keep no copy of them")

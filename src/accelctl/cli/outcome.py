@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from accelctl.cli.progress import showing_progress
 from accelctl.cli.status_words import describe
@@ -75,9 +75,11 @@ def _say_what_came(session: Session, record: Record, fetched: fetching.Fetched) 
     if session.backend_of(record.handle).traits.bills:
         news += [fetching.ONLY_OUTPUTS] if record.job.outputs else []  # with none, it was said when it was submitted
     elif record.has_own_copy:
-        with suppress(Error):
+        try:
             if others := beyond_outputs(session, record):
                 news.append(f"{counted(others)} more that it made stay there, and `accelctl ls {record.id}` lists them")
+        except Error as error:
+            warn(str(error))
     if news:
         say(f"{record.id}: {'; '.join(news)}")
 

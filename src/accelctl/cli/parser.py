@@ -83,7 +83,9 @@ class Parser(argparse.ArgumentParser):
                     raise BadInput(f"{flag} goes after the command, as in: {args.parser.prog} {flag}")
                 advice = hint(flag, args.parser._option_string_actions) or f" See `{args.parser.prog} --help`."
                 raise BadInput(f"unknown option {flag}.{advice}")
-        if extra:
+        if vars(args).get("takes_late_paths"):
+            args.paths += extra  # argparse takes no more of them once an option has come between
+        elif extra:
             args.parser.error(f"unexpected argument {extra[0]!r}")
         return args
 

@@ -29,13 +29,15 @@ class Cleaned(NamedTuple):
 
 def _only_copies(client: Client, record: Record, final: Status) -> str | None:
     """Says what would be lost with an ended job, if anything would."""
-    if final.started is None or not (record.has_own_copy or (record.job.outputs and not record.fetched)):
+    if not record.has_own_copy and (record.fetched or not record.job.outputs):
         return None
     try:
         if record.has_own_copy:
+            client.backend_of(record.handle).store.finish([record.handle.run_dir])
             made = [each for each in made_files(client, record, final) if not each.fetched]
         else:  # its files stay where they are, but only the record says where that is
             made = [each for pattern in record.job.outputs for each in made_files(client, record, final, pattern)]
+            made = [each for each in made if not (record.origin and each.fetched)]
     except FilesGone:
         return None
     if not made:

@@ -61,8 +61,6 @@ def _download(
 
     existing = set(client.store.ids())
     found = client.backend_of(record.handle).store.outputs(record.handle.run_dir, record.workdir, list(wanted))
-    if found.is_gone and not (record.final and record.final.started is None):
-        raise FilesGone(f"the files of {record.id} are gone from {record.workdir}, perhaps in a purge of old files.")
     try:
         os.makedirs(top, exist_ok=True)
         done = download(
@@ -70,6 +68,9 @@ def _download(
         )
     except OSError as error:
         raise Error(f"cannot fetch {record.id} into {top}: {files.describe_os_error(error)}.") from None
+    if found.is_gone and not (record.final and record.final.started is None):
+        _note_fetch(client, record.id, top, is_whole=False)
+        raise FilesGone(record, is_partial=any("size" in entry for entry in found.entries))
     names = {entry["path"] for entry in found.entries}
     matches = {each: [name for name in sorted(names) if is_wanted(name, [each])] for each in wanted}
     tops = [
@@ -95,6 +96,11 @@ def _download(
 
 class FilesGone(Error):
     """A job's working directory has been removed by something other than accelctl."""
+
+    def __init__(self, record: Record, is_partial: bool = False) -> None:
+        which = f"some files of {record.id}" if is_partial else f"the files of {record.id}"
+        rest = " What was left has been fetched." if is_partial else ""
+        super().__init__(f"{which} are gone from {record.handle.target}, perhaps in a purge of old files.{rest}")
 
 
 def _note_fetch(client: Client, job_id: str, top: str | None, is_whole: bool) -> None:

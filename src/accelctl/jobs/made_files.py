@@ -74,19 +74,20 @@ def _is_made(entry: _Entry) -> bool:
 
 def _entries(client: Client, record: Record, wanted: list[str], sizes: list[int]) -> list[_Entry]:
     found = client.backend_of(record.handle).store.outputs(record.handle.run_dir, record.workdir, wanted, sizes)
-    if found.is_gone and not found.entries:
-        raise FilesGone(f"the files of {record.id} are gone from {record.workdir}, perhaps in a purge of old files.")
-    return sorted(filter(_is_made, found.entries), key=lambda entry: entry["path"])
+    made = sorted(filter(_is_made, found.entries), key=lambda entry: entry["path"])
+    if found.is_gone and not made:
+        raise FilesGone(record)
+    return made
 
 
 def made_files(client: Client, record: Record, status: Status, path: str = ".") -> list[MadeFile]:
     """Lists the files under a path or glob. For a job that ran in a directory of the user's, it goes by their times."""
-    if status.started is None:
+    if status.started is None and not record.has_own_copy:
         return []
     copies = _copies(client, record)
     sizes = sorted({copy.size for each in copies.values() for copy in each})
     entries = _entries(client, record, [inner_path(path)], sizes)
-    if not record.has_own_copy:
+    if status.started and not record.has_own_copy:
         first, last = status.started - _TICK, (status.ended or time.time()) + _TICK
         entries = [each for each in entries if first <= each.get("changed", 0) <= last]
     return [

@@ -17,6 +17,7 @@ from accelctl.runner.system import files
 from accelctl.runner.system.processes import is_alive
 from accelctl.runs.ledger import FetchLedger
 from accelctl.runs.store import Outputs
+from accelctl.runs.upload import blocks_of
 
 _Entry = Mapping[str, Any]
 _BATCH = 4 * 2**20
@@ -62,7 +63,7 @@ def _why_refused(entry: _Entry, wanted: Sequence[str], top: str) -> str | None:
     is_plain = name == os.path.normpath(name) and not os.path.isabs(name) and os.pardir not in name.split("/")
     # Another machine's version of a file lies beside the first.
     stands_for = re.sub(r"\.(node|task)[0-9]+$", "", name) if "beside" in entry else name
-    if not is_plain or not is_wanted(stands_for, wanted):
+    if not is_plain or not (is_wanted(name, wanted) or is_wanted(stands_for, wanted)):
         return "it is not among the job's outputs"
     path = os.path.join(top, name)
     if not _is_within(path if entry["kind"] == trees.FOLDER else os.path.dirname(path), top):
@@ -111,6 +112,13 @@ def _batches(entries: Sequence[_Entry]) -> Iterator[list[tuple[_Entry, int, int]
         yield batch
 
 
+def _starts_with(path: str, beginning: str) -> bool:
+    if os.path.islink(path):
+        return False
+    with open(path, "rb") as whole:
+        return all(whole.read(len(block)) == block for block in blocks_of(beginning))
+
+
 class _Download:
     def __init__(self, fetch: Fetch, ledger: FetchLedger) -> None:
         self._fetch, self._ledger, self._top = fetch, ledger, ledger.top
@@ -125,8 +133,7 @@ class _Download:
         """Says whether the incoming file takes the name of one that is `present`."""
         if self._fetch.force:
             return present != _SPECIAL
-        maker = self._maker(name, present)
-        if maker != self._fetch.job_id and self._fetch.outranks(maker, entry):
+        if self._fetch.outranks(self._maker(name, present), entry):
             return False
         return present in (entry.get("sent"), self._ledger.digests.get(name))
 
@@ -145,21 +152,21 @@ class _Download:
             if candidate != name:
                 self.result.kept[name] = candidate
             if present == incoming:
-                if not is_untouched:
+                if not is_untouched and not self._maker(candidate, incoming):
                     self._note(candidate, incoming)
                 return None
             if present is None or self._may_replace(candidate, present, entry):
                 return str(candidate)
         raise OSError("too many copies of it lie here already")
 
-    def _set_aside(self, name: str) -> None:
-        """Moves a file that is about to be replaced, unless it is an earlier version from the same job."""
+    def _set_aside(self, name: str, draft: str) -> None:
+        """Moves a file that is about to be replaced, unless the draft only adds to it, as a growing log does."""
         path = os.path.join(self._top, name)
         present = _fingerprint(path)
         if present is None or os.path.islink(path) or self._fetch.force:
             return
         maker = self._maker(name, present)
-        if maker == self._fetch.job_id:
+        if maker == self._fetch.job_id and _starts_with(draft, path):
             return
         folder = os.path.join(self._top, REPLACED)
         first = os.path.join(folder, self._fetch.job_id, name)
@@ -172,7 +179,7 @@ class _Download:
     def _install(self, entry: _Entry, draft: str) -> None:
         """The choice of name is made again, since the user may have been at work while it came."""
         if name := self._name_for(entry):
-            self._set_aside(name)
+            self._set_aside(name, draft)
             os.replace(draft, os.path.join(self._top, name))
             self._note(name, _fingerprint_there(entry))
             self.result.written[name] = entry.get("size", 0)
@@ -195,7 +202,10 @@ class _Download:
         name = entry["path"]
         folder = name if entry["kind"] == trees.FOLDER else os.path.dirname(name)
         mode = entry.get("mode", 0o777) | 0o700 if entry["kind"] == trees.FOLDER else 0o777
-        os.makedirs(os.path.join(self._top, folder), mode, exist_ok=True)
+        try:
+            os.makedirs(os.path.join(self._top, folder), mode, exist_ok=True)
+        except (FileExistsError, NotADirectoryError):
+            raise OSError(f"the job made a folder {folder}, and a file here is in its way") from None
 
     def needs_content(self, entry: _Entry) -> bool:
         with self._attempting(entry):

@@ -99,8 +99,9 @@ class HostStore(RunStore):
     def outputs(self, run_dir: str, workdir: str, wanted: list[str], sizes: list[int] | None = None) -> Outputs:
         from accelctl.runner.store import outputs
 
-        found = self.host.call(outputs.describe, run_dir, workdir, wanted, sizes)
-        return Outputs(found or [], lambda spans: self.host.call(outputs.read, run_dir, workdir, spans), found is None)
+        is_gone = self.host.later(outputs.is_gone, run_dir, workdir)
+        entries = self.host.call(outputs.describe, run_dir, workdir, wanted, sizes)
+        return Outputs(entries, lambda spans: self.host.call(outputs.read, run_dir, workdir, spans), is_gone())
 
     def has_file(self, path: str) -> bool:
         return self.host.call(files.exists, path)

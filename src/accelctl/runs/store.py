@@ -1,5 +1,6 @@
 """The interface to the place that keeps run directories: a host, each worker of a pod, or a bucket."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
@@ -123,6 +124,23 @@ def _is_as_sent(entry: Json) -> bool:
 
 def _content(entry: Json) -> object:
     return entry.get("digest"), entry.get("target")
+
+
+def unmerged(wanted: Sequence[str]) -> list[str]:
+    """Adds the path that each NAME.MACHINE stands for."""
+    return list(dict.fromkeys([*wanted, *(re.sub(r"\.(node|task)[0-9]+$", "", each) for each in wanted)]))
+
+
+def chosen_outputs(tree: dict[str, tuple[_T, Json]], wanted: Sequence[str]) -> list[Json]:
+    """Returns the entries that are wanted, by their own names or by those that they stand for."""
+    from accelctl.runner.store.outputs import is_wanted
+
+    entries = (entry for _, entry in tree.values())
+    return [
+        each
+        for each in entries
+        if is_wanted(each["path"], wanted) or is_wanted(str(each.get("beside", each["path"])), wanted)
+    ]
 
 
 def merged_outputs(found: Iterable[tuple[_T, str, Json]]) -> dict[str, tuple[_T, Json]]:

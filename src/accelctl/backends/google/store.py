@@ -19,8 +19,7 @@ from accelctl.runner.store import ranges, trees
 from accelctl.runner.store.outputs import is_wanted
 from accelctl.runner.system import files
 from accelctl.runner.system.files import Json
-from accelctl.runs import store
-from accelctl.runs.store import ByteRange, Link, NewRun, Outputs, RunStore
+from accelctl.runs.store import ByteRange, Link, NewRun, Outputs, RunStore, chosen_outputs, merged_outputs
 from accelctl.runs.upload import blocks_of
 
 
@@ -168,7 +167,7 @@ class BucketStore(RunStore):
         is_gone = run.read(ledger.OPEN) is None
         machines = dict(sorted(saves.manifests(run).items()))
         saved = in_parallel(lambda manifests: _newest_save(run, manifests), machines.values())
-        tree = store.merged_outputs(
+        tree = merged_outputs(
             (saves.content_name(task, rank, entry.get("digest", "")), f"node{rank}" if rank else f"task{task}", entry)
             for (task, rank), entries in zip(machines, saved, strict=True)
             for entry in entries
@@ -179,11 +178,15 @@ class BucketStore(RunStore):
             pieces = in_parallel(lambda span: run.read(tree[span[0]][0], span[1], span[2]) or b"", spans)
             return [trees.encode(piece, level=0) for piece in pieces]
 
-        return store.Outputs(
-            [entry for name, (_, entry) in tree.items() if is_wanted(entry.get("beside", name), wanted)],
-            read,
-            is_gone and not tree,
-        )
+        for name, (_, entry) in list(tree.items()):
+            if entry["kind"] == trees.LINK and "problem" not in entry:
+                target = os.path.normpath(os.path.join(os.path.dirname(name), entry["target"]))
+                source, linked = tree.get(target, ("", {}))
+                if "size" in linked and not is_wanted(target, wanted):
+                    tree[name] = source, {**linked, "path": name, "sent": None}
+                elif not is_wanted(target, wanted):
+                    tree[name] = source, {**entry, "problem": "which was not asked for"}
+        return Outputs(chosen_outputs(tree, wanted), read, is_gone and not tree)
 
     @_explained()
     def has_file(self, path: str) -> bool:

@@ -7,9 +7,8 @@ from accelctl.google.access import all_of
 from accelctl.model.errors import Error
 from accelctl.model.progress import Progress, ignore
 from accelctl.runner.spec import Verdict
-from accelctl.runs import store
 from accelctl.runs.host_store import HostStore
-from accelctl.runs.store import ByteRange, Link, NewRun, Outputs
+from accelctl.runs.store import ByteRange, Link, NewRun, Outputs, chosen_outputs, merged_outputs, unmerged
 from accelctl.runs.upload import digests_of
 from accelctl.transport.host import Host
 
@@ -65,10 +64,10 @@ class PodStore(HostStore):
         """Every file gets its digest, since that is how the workers' versions are told apart."""
 
         def look(other: HostStore) -> Outputs:
-            return other.outputs(self.path_on(other.host, run_dir), self.path_on(other.host, workdir), wanted)
+            return other.outputs(self.path_on(other.host, run_dir), self.path_on(other.host, workdir), unmerged(wanted))
 
-        found = [super().outputs(run_dir, workdir, wanted), *all_of(look, self._others)]
-        tree = store.merged_outputs(
+        found = [super().outputs(run_dir, workdir, unmerged(wanted)), *all_of(look, self._others)]
+        tree = merged_outputs(
             (rank, f"node{rank}", dict(entry)) for rank, each in enumerate(found) for entry in each.entries
         )
 
@@ -80,7 +79,7 @@ class PodStore(HostStore):
                 pieces.update(zip(own, found[rank].read(asked), strict=True))
             return [pieces[span] for span in spans]
 
-        return store.Outputs([entry for _, entry in tree.values()], read, any(each.is_gone for each in found))
+        return Outputs(chosen_outputs(tree, wanted), read, any(each.is_gone for each in found))
 
     def remove(self, run_dir: str) -> None:
         super().remove(run_dir)

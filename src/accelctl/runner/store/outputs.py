@@ -15,9 +15,14 @@ def _pattern_matches(parts: List[str], pattern: List[str]) -> bool:
     """Says whether a pattern's parts match a path, or a folder that it is in."""
     if not pattern:
         return True
+    if parts and parts[0] == pattern[0]:
+        return _pattern_matches(parts[1:], pattern[1:])
+    # As in a shell, a wildcard does not match a leading dot.
+    is_hidden = bool(parts) and parts[0].startswith(".") and not pattern[0].startswith(".")
     if pattern[0] == "**":
-        return any(_pattern_matches(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
-    is_match = bool(parts) and (parts[0] == pattern[0] or fnmatchcase(parts[0], pattern[0]))
+        goes_deeper = bool(parts) and not is_hidden and _pattern_matches(parts[1:], pattern)
+        return goes_deeper or _pattern_matches(parts, pattern[1:])
+    is_match = bool(parts) and not is_hidden and fnmatchcase(parts[0], pattern[0])
     return is_match and _pattern_matches(parts[1:], pattern[1:])
 
 
@@ -30,7 +35,10 @@ def expand(workdir: str, pattern: str) -> List[str]:
     """Returns the paths that a path or glob names. A file whose own name looks like a glob is found too."""
     if os.path.lexists(os.path.join(workdir, pattern)):
         return [pattern]
-    found = glob.glob(os.path.join(glob.escape(workdir), pattern), recursive=True)
+    folder, parts = workdir, pattern.split("/")
+    while os.path.isdir(os.path.join(folder, parts[0])):
+        folder = os.path.join(folder, parts.pop(0))
+    found = glob.glob(os.path.join(glob.escape(folder), *parts), recursive=True)
     return sorted(os.path.relpath(path, workdir) for path in found)
 
 
@@ -116,15 +124,11 @@ def walk(workdir: str, patterns: Sequence[str]) -> List[Json]:
     return _Walk(workdir, patterns).entries()
 
 
-def describe(
-    run_dir: str, workdir: str, patterns: List[str], sizes: Optional[List[int]] = None
-) -> Optional[List[Json]]:
-    """Returns the entries, each file with its `digest` and the one that it was `sent` with. None if all is gone.
+def describe(run_dir: str, workdir: str, patterns: List[str], sizes: Optional[List[int]] = None) -> List[Json]:
+    """Returns the entries, each file with its `digest` and the one that it was `sent` with.
 
     With `sizes`, a file that was not sent gets a digest only if it has one of those sizes.
     """
-    if not os.path.isdir(workdir):
-        return None
     sent, telling = trees.read_or(run_dir + trees.SENT, {}), set(sizes or ())
     entries = {}
     for entry in walk(workdir, patterns):
@@ -141,9 +145,16 @@ def describe(
     # This comes last, since the list is written before anything in it is removed.
     for name, kind, size, digest, mode, changed in trees.read_or(run_dir + trees.TRIMMED, []):
         if name not in entries and is_wanted(name, patterns):
-            content = {} if kind == trees.FOLDER else {"size": size, "digest": digest, "sent": digest}
+            of_file: Json = {"size": size, "digest": digest, "sent": digest}
+            content = {trees.FOLDER: {}, trees.LINK: {"target": digest}}.get(kind, of_file)
             entries[name] = dict(content, path=name, kind=kind, mode=mode, changed=changed)
     return list(entries.values())
+
+
+def is_gone(run_dir: str, workdir: str) -> bool:
+    """Says whether a working directory has been removed, or a purge has been through the job's own copy."""
+    is_purged = workdir == run_dir + "/work" and not os.path.exists(run_dir + "/spec.json")
+    return is_purged or not os.path.isdir(workdir)
 
 
 def read(run_dir: str, workdir: str, spans: List[Tuple[str, int, int]]) -> List[str]:

@@ -6,6 +6,7 @@ will never run.
 """
 
 import os
+import re
 import time
 from contextlib import suppress
 from typing import Any, Dict, List, Mapping, Optional, cast
@@ -25,6 +26,14 @@ NODE_SCRIPT = "node.sh"
 SNAPSHOT, SNAPSHOT_CLAIM = "snapshot.json", "snapshot.claim"
 #: An empty file that can become the stop file when no new file can be made.
 _SPARE = "/stop.spare"
+#: In an ended job's working directory: what it wrote to `../`.
+PARENT = "_parent"
+#: All that accelctl puts at the top of a run directory, and the drafts of each.
+_OWN_NAMES = (
+    r"\.?(work|tasks|script|reopened|(parents|held-for)-succeeded|terminal\.lock|stop\.spare|snapshot\.claim|"
+    r"(spec|environment|stop|request|members|snapshot|sent|layout|trimmed)\.json|"
+    r"(prepare|node|(accelctl|gridengine|join)-[-0-9a-f]+)\.sh|(slurm-[0-9]+|gridengine)\.log|nfs\w+)(\.[0-9a-f]{8})?"
+)
 LOG_KINDS = ("out", "err")
 
 
@@ -93,10 +102,25 @@ def forget_environment(run_dir: str) -> None:
         files.remove_with_drafts(run_dir + "/environment.json")
 
 
+def _gather_strays(run_dir: str) -> None:
+    """Moves what a job wrote to `../` into its working directory, where it can be listed and fetched."""
+    for name in os.listdir(run_dir):
+        path, moved = os.path.join(run_dir, name), os.path.join(run_dir, "work", PARENT, name)
+        if not re.fullmatch(_OWN_NAMES, name) and not os.path.islink(path):
+            with suppress(FileNotFoundError):  # another process has just done so
+                os.makedirs(os.path.dirname(moved), exist_ok=True)
+                # The name may be taken, if the job fetched an earlier one's and was sent it.
+                while os.path.lexists(moved):
+                    moved += "_"
+                os.rename(path, moved)
+                os.symlink(moved, path)
+
+
 def finish(run_dir: str) -> None:
     """Removes what a job that has ended no longer needs: its variables, and the files that it did not change."""
     forget_environment(run_dir)
-    if os.path.exists(run_dir + "/layout.json"):
+    if os.path.isdir(run_dir + "/work"):
+        _gather_strays(run_dir)
         from . import trees
 
         trees.trim(run_dir)

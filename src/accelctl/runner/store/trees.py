@@ -9,7 +9,7 @@ import stat
 import time
 import zlib
 from contextlib import suppress
-from typing import Any, List, Optional, Set, Tuple
+from typing import Any, Container, List, Optional, Set, Tuple
 
 from ..system import files
 
@@ -160,20 +160,29 @@ def trim(run_dir: str) -> None:
         return
     with suppress(OSError, RecursionError):  # it only saves space
         paths = [os.path.join(folder, name) for folder, inner, names in os.walk(workdir) for name in inner + names]
-        # A link must keep its target, and nothing is removed by way of a link.
-        removable = set(paths) - {os.path.realpath(path) for path in paths if os.path.islink(path)}
-        trimmed = []
+        unchanged = {}
         for row in rows:
-            name, kind, size, digest = row[:4]
+            name, kind, size, value = row[:4]
             path = os.path.join(workdir, name)
-            if path not in removable or os.path.islink(path):
-                continue
-            is_unchanged = os.path.isdir(path) if kind == FOLDER else _is_as_sent(run_dir, path, size, digest)
+            if os.path.islink(path):
+                is_unchanged = kind == LINK and os.readlink(path) == value
+            else:
+                is_unchanged = os.path.isdir(path) if kind == FOLDER else _is_as_sent(run_dir, path, size, value)
             if is_unchanged:
-                trimmed.append(row)
+                unchanged[path] = row
+        removable = _unlinked(set(paths), unchanged)
+        trimmed = [row for path, row in unchanged.items() if path in removable]
         if files.write_json(run_dir + TRIMMED, trimmed, replace=False):
-            doomed = {os.path.join(workdir, row[0]) for row in trimmed}.union(filter(is_bytecode, removable))
-            _remove_leaves_first(doomed)
+            _remove_leaves_first({path for path in removable if path in unchanged or is_bytecode(path)})
+
+
+def _unlinked(paths: Set[str], unchanged: Container[str]) -> Set[str]:
+    """Leaves out the links that must stay, and all that they lead to. Only a sent link to a sent file can go."""
+    targets = {path: os.path.realpath(path) for path in paths if os.path.islink(path)}
+    if all(link in unchanged for link in targets):  # or a new link might go by way of it
+        targets = {link: real for link, real in targets.items() if real not in unchanged or os.path.isdir(real)}
+    below = tuple(real + "/" for real in targets.values())
+    return {path for path in paths if path not in targets and not (path + "/").startswith(below)}
 
 
 def _remove_leaves_first(paths: Set[str]) -> None:
