@@ -10,9 +10,8 @@ DISK, ADDRESS = 0.000137, 0.005
 
 
 @pytest.fixture
-def hours(cloud, monkeypatch):
-    """Lets them pass, for the emulator and for us."""
-    monkeypatch.setattr(costs, "time", type("Clock", (), {"time": staticmethod(cloud.clock.now)}))
+def hours(cloud):
+    """Lets them pass on Google's clock, which costs go by."""
     return lambda count: cloud.clock.advance(count * 3600)
 
 

@@ -54,7 +54,7 @@ class Emulator:
         self.calls, self.violations = [], []
         self._replies_by_request_id = {}
         self._closed = False
-        self._server = Server(self._answer)
+        self._server = Server(self._answer, self.clock.now)
         self.address = f"127.0.0.1:{self._server.server_port}"
         self.url = f"http://{self.address}"
         self.services = [kind(self) for kind in _service_classes()]

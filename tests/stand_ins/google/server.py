@@ -36,6 +36,9 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):  # tests kill clients
             super().handle()
 
+    def date_time_string(self, timestamp=None):
+        return super().date_time_string(self.server.now())
+
     def log_message(self, *_):
         pass
 
@@ -43,9 +46,10 @@ class _Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, answer):
+    def __init__(self, answer, now):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.answer = answer
+        self.now = now
 
 
 def json_reply(value, status=200):
