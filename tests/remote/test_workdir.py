@@ -81,14 +81,14 @@ def test_too_many_files_are_refused(user, monkeypatch):
 
 def test_files_arrive_with_their_names_modes_and_links(box):
     user = box.user
-    user.write("run it.sh", "#!/bin/sh\ncat 'é $x/new\nline' near full; ls -d empty; wc -c <large", executable=True)
+    script = "#!/bin/sh\ncat 'é $x/new\nline' near full; ls -d empty; wc -c <large; readlink full"
+    user.write("run it.sh", script, executable=True)
     user.write("é $x/new\nline", "text\n")
     user.write("large", os.urandom(9 * 2**20))
     (user.cwd / "empty").mkdir()
     (user.cwd / "near").symlink_to("é $x/new\nline")
     (user.cwd / "full").symlink_to(user.cwd / "near")
-    assert box.run("--", "./run it.sh").stdout == f"text\ntext\ntext\nempty\n{9 * 2**20}\n"
-    assert os.readlink(f"{user.show('j1')['workdir']}/full") == "near"
+    assert box.run("--", "./run it.sh").stdout == f"text\ntext\ntext\nempty\n{9 * 2**20}\nnear\n"
 
 
 def test_an_unchanged_file_is_not_sent_twice_even_after_clean(box):
