@@ -55,6 +55,12 @@ def problem_with(chosen, machine, env):
     return "no libtpu" if chosen.device == "tpu" and "libtpu" not in pins else None
 
 
+def index_forbids(package, env):
+    """Says whether the index answers 403 for a package, as a mirror with a list of allowed ones does."""
+    command = [uv.find_uv_bin(), "pip", "compile", "-", "--no-deps"]
+    return "403 Forbidden" in subprocess.run(command, input=package, capture_output=True, text=True, env=env).stderr
+
+
 @pytest.mark.parametrize(
     ("framework", "machine"),
     [
@@ -72,6 +78,8 @@ def problem_with(chosen, machine, env):
     ],
 )
 def test_a_plan_resolves_to_the_cuda_that_it_names(online, framework, machine):
+    if machine.tpu and index_forbids("libtpu", online.env):
+        pytest.skip("this package index forbids libtpu, so no TPU plan can be resolved against it")
     assert (
         problem_with(plan(parse_stack_request(framework)._replace(pypi_only=True), machine), machine, online.env)
         is None
