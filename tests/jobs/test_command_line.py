@@ -22,6 +22,7 @@ def packages_loaded(user, *arguments):
 
 def test_help_and_submit_load_no_http_yaml_or_table_library(user, slurm):
     assert not HEAVY & packages_loaded(user, "--help")
+    assert not {*HEAVY, "hashlib", "shutil"} & packages_loaded(user, "jobs")
     assert not HEAVY & packages_loaded(user, "submit", "--on", "local", "--", "true")
     assert not HEAVY & packages_loaded(user, "submit", "--on", "slurm", "--gpu", "t4+", "--", "true")
 

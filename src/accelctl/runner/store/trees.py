@@ -1,10 +1,7 @@
 """Receives a working directory. Each content is kept once, under its digest, so that it is never sent twice."""
 
-import base64
-import hashlib
 import os
 import re
-import shutil
 import stat
 import time
 import zlib
@@ -25,10 +22,14 @@ _BLOCK = 1 << 20
 
 
 def encode(data: bytes, level: int = 1) -> str:
+    import base64
+
     return base64.b64encode(zlib.compress(data, level)).decode("ascii")
 
 
 def decode(text: str) -> bytes:
+    import base64
+
     return zlib.decompress(base64.b64decode(text))
 
 
@@ -68,6 +69,8 @@ def keep_file(draft: str, path: str, size: int) -> None:
 
 def digest_and_size(path: str) -> Tuple[str, int]:
     """Reads a file once, so that the two agree even if it is growing."""
+    import hashlib
+
     summary, size = hashlib.sha256(), 0
     with open(path, "rb", buffering=0) as stream:
         for block in iter(lambda: stream.read(_BLOCK), b""):
@@ -93,6 +96,8 @@ def set_attributes(path: str, mode: int, changed: float) -> None:
 
 
 def _copy(content: str, path: str, size: int) -> None:
+    import shutil
+
     # Contents are not synced, so a crash may have left one short, and a purge of scratch space may have taken it.
     if not os.path.exists(content) or os.stat(content).st_size != size:
         files.remove(content)
