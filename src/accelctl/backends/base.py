@@ -87,7 +87,7 @@ class Backend(Protocol):
         """Returns what starts the runner in a `role` on the first node of a running task, whose record is `started`."""
 
     def inspect(self, native_id: str, handle: Handle | None = None) -> Inspection | None:
-        """Asks the scheduler about any one job. None if it knows no such job. `handle` is given for one of ours."""
+        """Asks the scheduler about any one job. None if it knows no such job. `handle` is given for an accelctl job."""
         return None
 
 

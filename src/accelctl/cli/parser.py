@@ -38,9 +38,9 @@ _ELSEWHERE = {
 
 def hint(wrong: str, valid: Collection[str]) -> str:
     """A sentence to append, or nothing."""
-    for ours, theirs in _ELSEWHERE.items():
-        if ours in valid and wrong in theirs.split():
-            return f" Did you mean {ours}?"
+    for name, synonyms in _ELSEWHERE.items():
+        if name in valid and wrong in synonyms.split():
+            return f" Did you mean {name}?"
     if not wrong.startswith("-"):
         return did_you_mean(wrong, valid)
     # Dashes would make every option look like every other, and one letter looks like too many.

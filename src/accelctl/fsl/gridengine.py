@@ -177,16 +177,18 @@ def complete(job: Job, submission: Submission, warn: Warn) -> Job:
     )
     if gpus and gpus.rules.get("set_visible") and gpus.resource.isidentifier():
         job = job._replace(setup=(_SET_VISIBLE.format(gpus.resource),))
-    ours: list[Option] = _site_options(submission) if job.verbatim else [("-l", each) for each in options.resource]
+    qsub_options: list[Option] = (
+        _site_options(submission) if job.verbatim else [("-l", each) for each in options.resource]
+    )
     if options.parallel_env and not job.verbatim:
-        ours.append(("-pe", options.parallel_env, str(choice.slots)))
+        qsub_options.append(("-pe", options.parallel_env, str(choice.slots)))
     for extras in map(parse, cluster.extra_words(options, environ)):
         subjects = set(map(subject, extras))
         if gpus and f"-l{gpus.rules.get('class_resource')}" in subjects:
             warn("an extra option replaces the request that chooses the coprocessor's class")
-        ours = [*(each for each in ours if subject(each) not in subjects), *extras]
-    if any("h_rt=" in each[-1] for each in ours):
+        qsub_options = [*(each for each in qsub_options if subject(each) not in subjects), *extras]
+    if any("h_rt=" in each[-1] for each in qsub_options):
         job = job._replace(time_limit=None)
-    job = absorb(job, ours, environ)
+    job = absorb(job, qsub_options, environ)
     # With no queues in fsl_sub.yml they are read as --native is, which splits them again.
     return job if job.verbatim or not job.native else job._replace(native=(shlex.join(job.native),))

@@ -57,16 +57,16 @@ def with_copy(planned: Planned, text: str) -> Planned:
 
 
 def _slurm_lines(job: Job, asked: tuple[str, ...]) -> list[list[str]]:
-    ours = re.compile(r"--(parsable|comment=accelctl-|output=|open-mode=)")
+    added_by_accelctl = re.compile(r"--(parsable|comment=accelctl-|output=|open-mode=)")
     numbers = {"id": "%A" if job.array else "%j", "task": "%a"}
     out, err = (path.replace("%", "%%").format(**numbers) for path in job.log_paths or (os.devnull,) * 2)
-    kept = [[word] for word in asked[1:-1] if not ours.match(word)]
+    kept = [[word] for word in asked[1:-1] if not added_by_accelctl.match(word)]
     return [*kept, [f"--output={out}"], [f"--error={err}"]]
 
 
 def _gridengine_lines(job: Job, asked: tuple[str, ...]) -> list[list[str]]:
-    ours = ("-N", "-o", "-j", "-wd", "-S", "-C", "-b", "-terse", "-notify", "-clear")
-    kept = [list(each) for each in gridengine.parse(asked[1:-1]) if each[0] not in ours]
+    added_by_accelctl = ("-N", "-o", "-j", "-wd", "-S", "-C", "-b", "-terse", "-notify", "-clear")
+    kept = [list(each) for each in gridengine.parse(asked[1:-1]) if each[0] not in added_by_accelctl]
     out, err = (path.format(id="$JOB_ID", task="$TASK_ID") for path in job.log_paths or (os.devnull,) * 2)
     own = [["-N", job.name], ["-wd", job.workdir], ["-S", job.shell], ["-o", out], ["-e", err]]
     return [*kept, *own, *([["-V"]] if job.inherits_env else [])]

@@ -124,20 +124,20 @@ def _candidates(market: Market, job: Job, disk_gb: int) -> tuple[list[Rental], l
 def _guards(job: Job, span: Span, settings: CloudSettings) -> tuple[str, ...]:
     """Those that hold with no client."""
     limit, wait = format_duration(span.budget), format_duration(settings.max_wait)
-    ours = f"our runner ends the command after {limit}" + (" in all attempts" if job.retries else "")
+    runner_limit = f"our runner ends the command after {limit}" + (" in all attempts" if job.retries else "")
     if job.interactive:
-        return ours, f"Google deletes the VM {format_duration(span.billed)} after it starts"
+        return runner_limit, f"Google deletes the VM {format_duration(span.billed)} after it starts"
     if not job.tpu:
         each_try = format_duration(job_requests.longest_try(job, span))
         batch = f"Batch ends a task after {each_try} on a VM, and deletes its VMs"
-        return ours, batch, *([f"it does not start after waiting for {wait}"] if not job.array else [])
+        return runner_limit, batch, *([f"it does not start after waiting for {wait}"] if not job.array else [])
     google = (
         f"Google takes the TPU back after {format_duration((job.time_limit or 0) + span.overhead)}"
         if job.flex_start
         else "Google puts no deadline on the TPU: if the watcher is lost for good, only `accelctl cloud sweep` ends it"
     )
     watcher = "a watcher, which Batch restarts, deletes the TPU when the job ends, hangs or runs out of time"
-    return ours, watcher, f"the request expires after waiting for {wait}", google
+    return runner_limit, watcher, f"the request expires after waiting for {wait}", google
 
 
 def _requests(common: Common, chosen: Sequence[Rental], lifetime: int) -> list[dict[str, Any]]:
